@@ -1,0 +1,117 @@
+"""Advantage actor-critic: the synchronous form of Mnih et al. (2016)."""
+
+import dataclasses
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from jaxrl import ops
+from jaxrl.core.config import BaseConfig
+from jaxrl.core.config_files import ConfigSource
+from jaxrl.core.records import Metrics, Parts, Trajectory
+from jaxrl.core.settings import setting
+from jaxrl.learning.agent import Agent, LearnerState
+from jaxrl.networks.policy import Policy
+from jaxrl.ops.masking import masked
+from jaxrl.runners import training
+
+__all__ = ["Config", "make_train"]
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Config(BaseConfig):
+    """Settings of A2C. `docs/settings.md` describes each."""
+
+    algorithm = "a2c"
+
+    num_envs: int = 8
+    rollout_length: int = 16
+    learning_rate: float = 2e-3
+    entropy_coef: float = 0.001
+    gae_lambda: float = setting(
+        1.0, "0 is the one-step TD error, 1 the whole rollout's return.", at_least=0, at_most=1
+    )
+    policy_coef: float = setting(1.0, "Weight of the policy loss.", at_least=0)
+    value_coef: float = setting(0.5, "Weight of the value loss.", at_least=0)
+
+    def _build(self, parts: Parts) -> "A2C":
+        return A2C(self, parts)
+
+
+def loss(
+    policy: Policy,
+    config: Config,
+    trajectory: Trajectory,
+    rewards: Float[Array, "T B"],
+    discounts: Float[Array, "T B"],
+) -> tuple[Array, Metrics]:
+    """With advantages A from GAE, which carry no gradient in the first term:
+
+    policy_coef * -mean(log_prob * A) + value_coef * mean(A²) - entropy_coef * mean(entropy)
+    """
+    valid, after = trajectory.valid, trajectory.next_timestep
+    observation, first = jax.tree.map(
+        lambda rows, last: jnp.concatenate([rows, last[None]]),
+        (trajectory.observation, trajectory.first),
+        (after.observation, after.first),
+    )
+    # An observation is needed to act on, or to bootstrap from. Any other may hold garbage.
+    acted_on = jnp.pad(valid, ((0, 1), (0, 0)))
+    bootstraps = jnp.pad(valid & ~trajectory.terminated, ((1, 0), (0, 0)))
+    observation = masked(observation, acted_on | bootstraps)
+    _, outputs = policy._unroll(trajectory.start_carry.memory, observation, first)
+    distribution, values = jax.tree.map(lambda x: x[:-1], outputs)
+
+    estimate = partial(ops.generalized_advantages, lambda_=config.gae_lambda)
+    advantages = jax.vmap(estimate, 1, 1)(rewards, discounts, outputs.value, valid)
+    log_probs = distribution.log_prob(masked(trajectory.action, valid))
+
+    policy_loss = ops.policy_gradient_loss(log_probs, advantages, valid)
+    # A2C's published coefficients weigh the whole squared error, not half of it.
+    value_loss = 2 * ops.value_loss(values, values + advantages, valid)
+    entropy = -ops.entropy_loss(distribution.entropy(), valid)
+    total = (
+        config.policy_coef * policy_loss
+        + config.value_coef * value_loss
+        - config.entropy_coef * entropy
+    )
+    return total, {
+        "policy_loss": policy_loss,
+        "value_loss": value_loss,
+        "entropy": entropy,
+        "value": ops.masked_mean(values, valid),
+    }
+
+
+class A2C(Agent[Config]):
+    def learn(
+        self, state: LearnerState, trajectory: Trajectory, key: PRNGKeyArray
+    ) -> tuple[LearnerState, Metrics]:
+        """One gradient step on the whole rollout."""
+        state, rewards, discounts = self.rewards_and_discounts(state, trajectory)
+        state, metrics = self.descend(
+            state,
+            lambda policy: loss(policy, self.config, trajectory, rewards, discounts),
+            trajectory.valid,
+        )
+        return self.observe(state, trajectory), metrics
+
+
+def make_train(
+    config: Config | ConfigSource,
+    *,
+    env: Any = None,
+    network: Any = None,
+    optimizer: Any = None,
+    axis_name: str | None = None,
+) -> training.Train:
+    """Return `train(key, **float_settings) -> Result`, a whole A2C run as one pure function.
+
+    `config` is a `Config`, a dict of its fields, a TOML path or a preset name. `env`, `network`
+    and `optimizer` take your own gymnax environment, Flax module and Optax transformation.
+    `axis_name` makes one data-parallel learner out of the replicas of your own `jax.pmap`.
+    """
+    return training.make_train(Config, config, env, network, optimizer, axis_name)

@@ -1,0 +1,1 @@
+"""Records, protocols and settings that every other layer shares. Internal."""

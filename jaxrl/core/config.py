@@ -1,0 +1,113 @@
+"""The settings that all algorithms share."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any, ClassVar, Self
+
+from jaxrl.core.errors import ConfigError, unknown
+from jaxrl.core.records import Algorithm, Parts
+from jaxrl.core.settings import setting, settings_of
+
+MAX_INT32 = 2**31 - 1
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class BaseConfig:
+    """Counts are totals over all devices."""
+
+    algorithm: ClassVar[str]
+
+    env: str = setting("CartPole-v1", "Name of a gymnax environment.")
+    env_options: Mapping[str, Any] = setting(
+        {}, "Fields of the environment's parameters, or arguments of its constructor."
+    )
+    timeout_is_terminal: bool = setting(
+        False, "Treat a time limit as a termination, as older code does."
+    )
+
+    total_steps: int = setting(
+        500_000, "Environment steps, rounded down to whole updates.", at_least=1
+    )
+    num_envs: int = setting(4, "Environments that step together.", at_least=1, at_most=MAX_INT32)
+    rollout_length: int = setting(
+        128, "Steps per environment between updates.", at_least=1, at_most=MAX_INT32
+    )
+    num_devices: int = setting(1, "Devices that share the environments.", at_least=1)
+    num_logs: int = setting(100, "Most rows of metrics.", at_least=1, at_most=1_000_000)
+    seed: int = setting(0, "Seed of `fit` and the command line.", at_least=0, at_most=2**32 - 1)
+
+    network: str = setting("mlp", "The torso.", choices=("mlp", "minatar_cnn"))
+    hidden_sizes: tuple[int, ...] = setting(
+        (64, 64), "Widths of the torso's dense layers.", at_least=1
+    )
+    activation: str = setting(
+        "tanh", "The torso's nonlinearity.", choices=("tanh", "relu", "elu", "gelu", "swish")
+    )
+    shared_network: bool = setting(False, "One torso and core for both actor and critic.")
+    recurrent: str = setting("none", "The core after the torso.", choices=("none", "lstm", "gru"))
+    recurrent_size: int = setting(64, "Width of the recurrent core.", at_least=1)
+
+    optimizer: str = setting("adam", "The optimiser.", choices=("adam", "rmsprop"))
+    optimizer_eps: float = setting(1e-5, "Its epsilon, outside the square root.", above=0)
+    learning_rate: float = setting(1e-3, "Step size.", at_least=0)
+    anneal_learning_rate: bool = setting(True, "Lower the step size linearly to 0 over the run.")
+    max_grad_norm: float = setting(
+        0.5, "Limit on the gradient's global norm.", above=0, inf_is_off=True
+    )
+
+    gamma: float = setting(0.99, "Discount.", at_least=0, at_most=1)
+    entropy_coef: float = setting(0.01, "Weight of the entropy bonus.", at_least=0)
+    normalize_observations: bool = setting(
+        False, "Standardise observations by running statistics, and clip them to ±10."
+    )
+    normalize_returns: bool = setting(
+        False, "Divide rewards by the discounted return's running deviation, and clip them to ±10."
+    )
+
+    def __new__(cls, /, *args: Any, **fields: Any) -> Self:
+        # The generated __init__ would refuse these too, but without the nearest match.
+        for name in fields:
+            if name not in settings_of(cls):
+                raise unknown(f"{cls.algorithm} setting", name, settings_of(cls))
+        return super().__new__(cls)
+
+    def __post_init__(self) -> None:
+        for name, declared in settings_of(type(self)).items():
+            object.__setattr__(self, name, declared.check(getattr(self, name)))
+        if self.num_envs % self.num_devices:
+            raise ConfigError(
+                f"num_envs = {self.num_envs} does not divide among {self.num_devices} devices; "
+                "make num_envs a multiple of num_devices"
+            )
+        if self.num_updates == 0:
+            raise ConfigError(
+                f"total_steps = {self.total_steps} is less than one update of num_envs x "
+                f"rollout_length = {self.steps_per_update} steps; raise total_steps to at least "
+                f"{self.steps_per_update}"
+            )
+        if self.num_gradient_steps > MAX_INT32:
+            raise ConfigError(
+                f"total_steps = {self.total_steps} takes more gradient steps than the optimiser "
+                f"can count ({MAX_INT32}); lower total_steps, or raise num_envs or rollout_length"
+            )
+
+    @property
+    def steps_per_update(self) -> int:
+        return self.num_envs * self.rollout_length
+
+    @property
+    def num_updates(self) -> int:
+        return self.total_steps // self.steps_per_update
+
+    @property
+    def num_gradient_steps(self) -> int:
+        return self.num_updates
+
+    @property
+    def minibatch_size(self) -> int:
+        """Rows behind one gradient step."""
+        return self.steps_per_update
+
+    def _build(self, parts: Parts) -> Algorithm:
+        """The algorithm with these settings. Float settings may be traced by now."""
+        raise NotImplementedError

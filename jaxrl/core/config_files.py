@@ -1,0 +1,71 @@
+"""Finding and reading TOML configs and presets. Imports no JAX."""
+
+import codecs
+import os
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from jaxrl.core.errors import ConfigError, unknown
+
+FORMAT_VERSION = 1
+MAX_BYTES = 1_000_000
+
+ConfigSource = Mapping[str, Any] | str | os.PathLike[str]
+
+
+def presets() -> dict[str, Path]:
+    """Preset files by name. A wheel has them inside the package, a checkout beside it."""
+    package = Path(__file__).parents[1]
+    root = package / "configs" if (package / "configs").is_dir() else package.parent / "configs"
+    return {f"{path.parent.name}/{path.stem}": path for path in sorted(root.glob("*/*.toml"))}
+
+
+def read_fields(source: ConfigSource) -> tuple[Any, dict[str, Any]]:
+    """The algorithm that a dict, TOML path or preset names (or None), and its other fields."""
+    if isinstance(source, Mapping):
+        fields = dict(source)
+    elif isinstance(source, str | os.PathLike):
+        fields = _read_toml(_locate(source))
+    else:
+        raise ConfigError(
+            f"config is a {type(source).__name__}, but must be a Config, a dict of settings, "
+            "a TOML path or a preset name"
+        )
+    version = fields.pop("format_version", FORMAT_VERSION)
+    if version != FORMAT_VERSION:
+        raise ConfigError(
+            f"format_version is {version!r}, but this jaxrl reads {FORMAT_VERSION}; upgrade jaxrl"
+        )
+    return fields.pop("algorithm", None), {str(name): value for name, value in fields.items()}
+
+
+def _locate(source: str | os.PathLike[str]) -> Path:
+    path, known = Path(source).expanduser(), presets()
+    if os.path.isfile(path):
+        return path
+    if path.as_posix() in known:
+        return known[path.as_posix()]
+    if os.path.isdir(path):
+        raise ConfigError(f"config {str(path)!r} is a folder; name a TOML file or a preset")
+    if path.suffix == ".toml":
+        raise ConfigError(f"config file {str(path)!r} does not exist; check the path")
+    raise unknown("preset", os.fspath(source), known)
+
+
+def _read_toml(path: Path) -> dict[str, Any]:
+    try:
+        if path.stat().st_size > MAX_BYTES:
+            raise ConfigError(f"{path} is over 1 MB, too large for a config; check the path")
+        data = path.read_bytes()
+        # Windows PowerShell redirects to UTF-16, and Notepad may add a byte-order mark.
+        is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        return tomllib.loads(data.decode("utf-16" if is_utf16 else "utf-8-sig"))
+    except OSError as error:
+        raise ConfigError(f"cannot read {path}: {error.strerror}") from None
+    except UnicodeDecodeError as error:
+        line = error.object[: error.start].count(b"\n") + 1
+        raise ConfigError(f"{path}, line {line}, is not UTF-8; save the file as UTF-8") from None
+    except tomllib.TOMLDecodeError as error:
+        raise ConfigError(f"{path} is not valid TOML: {error}") from None

@@ -1,0 +1,87 @@
+"""The records that pass between environments, algorithms and runners."""
+
+from typing import Any, NamedTuple, Protocol
+
+from jaxtyping import Array, Bool, Float, PRNGKeyArray, PyTree
+
+from jaxrl.core.spaces import Spec
+
+Metrics = dict[str, Array]
+
+
+class TimeStep(NamedTuple):
+    """An observation, and what came with it.
+
+    An episode's final observation has `terminated` or `truncated` set, never both. The next
+    step ignores its action and gives a reset observation, with `first` set and no reward.
+    """
+
+    observation: PyTree
+    reward: Float[Array, "..."]
+    first: Bool[Array, "..."]
+    terminated: Bool[Array, "..."]
+    truncated: Bool[Array, "..."]
+
+    @property
+    def last(self) -> Bool[Array, "..."]:
+        return self.terminated | self.truncated
+
+
+class Trajectory(NamedTuple):
+    """One rollout. Row `t` is the step from observation `t` to observation `t + 1`.
+
+    The `T + 1` observations are kept as `T` and one more, because joining them would copy the
+    largest array of the run.
+    """
+
+    observation: PyTree  # [T, B, ...]
+    first: Bool[Array, "T B"]  # observation t opens an episode
+    action: Array  # [T, B, ...]
+    extras: PyTree  # [T, B, ...], whatever `act` recorded
+    reward: Float[Array, "T B"]
+    terminated: Bool[Array, "T B"]  # observation t + 1 has no future
+    valid: Bool[Array, "T B"]  # False from a final observation to a reset one
+    start_carry: PyTree  # [B, ...], the actors' memory before row 0
+    next_carry: PyTree  # [B, ...], and after row T - 1
+    next_timestep: TimeStep  # [B, ...], observation T, which opens the next rollout
+
+
+class Parts(NamedTuple):
+    """What an algorithm is built from, beside its settings."""
+
+    spec: Spec
+    network: Any = None  # the user's Flax module
+    optimizer: Any = None  # the user's Optax transformation
+    axis_name: str | None = None  # the devices that `learn` reduces over
+
+
+class Algorithm(Protocol):
+    """Pure functions that never see an environment, a thread or a device.
+
+    The learner's state has a field `params`, with all that `act` and `policy` need.
+    """
+
+    def init(self, key: PRNGKeyArray) -> Any:
+        """The learner's first state."""
+
+    def init_carry(self) -> PyTree:
+        """What one actor remembers between steps."""
+
+    def act(
+        self, params: PyTree, carry: PyTree, timestep: TimeStep, key: PRNGKeyArray
+    ) -> tuple[Array, PyTree, PyTree]:
+        """Action, carry and extras, for one step of one environment."""
+
+    def learn(self, state: Any, trajectory: Trajectory, key: PRNGKeyArray) -> tuple[Any, Metrics]:
+        """One update. Metrics are means over all devices' valid rows, and include `loss`."""
+
+    def policy(self, params: PyTree) -> Any:
+        """The policy to hand to the user."""
+
+
+class Result(NamedTuple):
+    """A finished run: the `Policy`, the whole training state, and metrics by log interval."""
+
+    policy: Any
+    state: Any
+    metrics: Metrics

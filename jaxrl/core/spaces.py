@@ -1,0 +1,53 @@
+"""What an environment's observations and actions look like, in plain hashable values."""
+
+import dataclasses
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+
+@dataclasses.dataclass(frozen=True)
+class Discrete:
+    """One of the integers `0 .. size - 1`."""
+
+    size: int
+    shape = ()
+    dtype = "int32"
+
+
+@dataclasses.dataclass(frozen=True)
+class Box:
+    """An array. Actions have flat bounds `low` and `high`; observations need none."""
+
+    shape: tuple[int, ...]
+    dtype: str = "float32"
+    low: tuple[float, ...] = ()
+    high: tuple[float, ...] = ()
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+
+Space = Discrete | Box
+
+
+@dataclasses.dataclass(frozen=True)
+class Spec:
+    """`observation` is a space, or dicts, tuples and lists of them."""
+
+    observation: Any
+    action: Space
+
+    def blank_observation(self, *leading: int) -> Any:
+        return jax.tree.map(lambda s: jnp.zeros((*leading, *s.shape), s.dtype), self.observation)
+
+    def env_action(self, action: jax.Array) -> jax.Array:
+        """One sample from a policy's distribution, as the environment takes it."""
+        if isinstance(self.action, Discrete):
+            return action
+        low, high = np.float32(self.action.low), np.float32(self.action.high)
+        return jnp.clip(action, low, high).reshape(self.action.shape)

@@ -1,0 +1,1 @@
+"""Adapters that bring environments to one step convention. Internal."""

@@ -1,0 +1,75 @@
+"""From a name or a user's object, and `env_options`, to an adapted environment."""
+
+import dataclasses
+import inspect
+from collections.abc import Mapping
+from typing import Any
+
+import gymnax
+import jax
+import numpy as np
+
+from jaxrl.core.errors import ConfigError, one_line, unknown
+from jaxrl.core.settings import Setting
+from jaxrl.envs.gymnax_adapter import GymnaxEnv
+
+
+def make_env(env: Any, options: Mapping[str, Any]) -> GymnaxEnv:
+    """`env` is a gymnax name, a gymnax environment, or the pair that `gymnax.make` returns."""
+    # Constructors and spaces make arrays, which must be concrete even inside a user's `jit`.
+    with jax.core.eval_context():
+        arguments: list[str] = []
+        if isinstance(env, str):
+            arguments = _constructor_arguments(env)
+            env = _construct(env, {k: v for k, v in options.items() if k in arguments})
+        env, params = env if isinstance(env, tuple) and len(env) == 2 else (env, None)
+        if isinstance(env, type) or not hasattr(env, "default_params"):
+            raise ConfigError(
+                f"env is {env!r}, but must be a name such as 'CartPole-v1', an instance of a "
+                "gymnax Environment, or an (environment, params) pair"
+            )
+        params = env.default_params if params is None else params
+        return GymnaxEnv(env, _with_options(params, options, arguments))
+
+
+def _constructor_arguments(name: str) -> list[str]:
+    if name not in gymnax.registered_envs:
+        raise unknown("env", name, gymnax.registered_envs)
+    return list(inspect.signature(gymnax.registration._registry[name]).parameters)
+
+
+def _construct(name: str, arguments: dict[str, Any]) -> tuple[Any, Any]:
+    try:
+        return gymnax.make(name, **arguments)
+    except Exception as error:
+        fix = f"; check env_options {arguments}" if arguments else ""
+        raise ConfigError(f"env {name!r} could not be built ({one_line(error)}){fix}") from error
+
+
+def _with_options(params: Any, options: Mapping[str, Any], arguments: list[str]) -> Any:
+    fields = [f.name for f in dataclasses.fields(params)] if dataclasses.is_dataclass(params) else []
+    changes = {}
+    for name, value in options.items():
+        if name in fields and name not in arguments:
+            changes[name] = _like(name, getattr(params, name), value)
+        elif name not in arguments:
+            raise unknown("env_options entry", name, fields + arguments)
+    return dataclasses.replace(params, **changes) if changes else params
+
+
+def _like(name: str, default: Any, value: Any) -> Any:
+    """Check an option against the type of the value that it replaces."""
+    label = f"env_options.{name}"
+    if name == "max_steps_in_episode":
+        return Setting("", name=label, kind=int, at_least=1, at_most=2**31 - 1).check(value)
+    if isinstance(default, bool):
+        return Setting("", name=label, kind=bool).check(value)
+    if isinstance(default, int | float):
+        number = Setting("", name=label, kind=float, inf_is_off=True).check(value)
+        return int(number) if isinstance(default, int) and number.is_integer() else number
+    if isinstance(default, jax.Array | np.ndarray):
+        try:
+            return jax.numpy.asarray(value, default.dtype)
+        except (TypeError, ValueError):
+            raise ConfigError(f"{label} is {value!r}, but must be an array of numbers") from None
+    return value

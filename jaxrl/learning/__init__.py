@@ -1,0 +1,1 @@
+"""Parts of a learner that the algorithms share. Internal."""

@@ -1,0 +1,144 @@
+"""All of an actor-critic algorithm except `learn`."""
+
+from collections.abc import Callable
+from typing import Any, Generic, NamedTuple, TypeVar
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax.custom_batching import sequential_vmap
+from jaxtyping import Array, Float, PRNGKeyArray, PyTree
+
+from jaxrl.core.config import BaseConfig
+from jaxrl.core.records import Metrics, Parts, TimeStep, Trajectory
+from jaxrl.core.spaces import Box, Space
+from jaxrl.learning.optimizer import build_optimizer
+from jaxrl.networks.building import blank_arguments, build_network
+from jaxrl.networks.policy import Params, Policy
+from jaxrl.ops.masking import sum_devices
+from jaxrl.ops.statistics import RunningStatistics
+
+REWARD_LIMIT = 10.0
+
+ConfigT = TypeVar("ConfigT", bound=BaseConfig)
+
+
+class LearnerState(NamedTuple):
+    params: Params
+    optimizer_state: optax.OptState
+    return_statistics: RunningStatistics | None
+
+
+class Carry(NamedTuple):
+    memory: PyTree  # the network's
+    discounted_return: Float[Array, ""]  # of the episode so far, for return normalisation
+
+
+class Extras(NamedTuple):
+    log_prob: Float[Array, ""]
+    value: Float[Array, ""]
+    discounted_return: Float[Array, ""]
+
+
+class Agent(Generic[ConfigT]):
+    """Acting, normalisers and gradient steps. It holds no arrays, and every method is pure."""
+
+    def __init__(self, config: ConfigT, parts: Parts) -> None:
+        self.config = config
+        self.spec = parts.spec
+        self.axis_name = parts.axis_name
+        self.network = build_network(config, parts.spec, parts.network)
+        self.optimizer = build_optimizer(config, parts.optimizer)
+
+    def init(self, key: PRNGKeyArray) -> LearnerState:
+        # A batched QR, as in an orthogonal initialiser under vmap, deadlocks jax 0.10 on a CPU.
+        @sequential_vmap
+        def init_weights(key: PRNGKeyArray) -> PyTree:
+            return self.network.init(key, *blank_arguments(self.network, self.spec, 1, 1))["params"]
+
+        def init_statistics(space: Space) -> RunningStatistics | None:
+            return RunningStatistics.init(space.shape) if isinstance(space, Box) else None
+
+        weights, statistics = init_weights(key), None
+        if self.config.normalize_observations:
+            statistics = jax.tree.map(init_statistics, self.spec.observation)
+        return LearnerState(
+            params=Params(weights=weights, observation_statistics=statistics),
+            optimizer_state=self.optimizer.init(weights),
+            return_statistics=RunningStatistics.init() if self.config.normalize_returns else None,
+        )
+
+    def init_carry(self) -> Carry:
+        return Carry(memory=self.network.initial_carry(), discounted_return=jnp.zeros(()))
+
+    def policy(self, params: Params) -> Policy:
+        return Policy(params=params, network=self.network, spec=self.spec)
+
+    def act(
+        self, params: Params, carry: Carry, timestep: TimeStep, key: PRNGKeyArray
+    ) -> tuple[Array, Carry, Extras]:
+        policy = self.policy(params)
+        memory, (distribution, value) = policy._step(
+            carry.memory, timestep.observation, timestep.first
+        )
+        action = distribution.sample(key)
+        so_far = carry.discounted_return
+        if self.config.normalize_returns:
+            so_far = jnp.where(timestep.first, 0, self.config.gamma * so_far + timestep.reward)
+        extras = Extras(distribution.log_prob(action), value, so_far)  # type: ignore[arg-type]
+        return action, Carry(memory, so_far), extras
+
+    def rewards_and_discounts(
+        self, state: LearnerState, trajectory: Trajectory
+    ) -> tuple[LearnerState, Float[Array, "T B"], Float[Array, "T B"]]:
+        """The rewards to learn from, scaled by statistics that already include them."""
+        rewards, gamma = trajectory.reward, self.config.gamma
+        if state.return_statistics is not None:
+            returns = gamma * trajectory.extras.discounted_return + rewards
+            statistics = state.return_statistics.update(
+                returns, trajectory.valid, axis_name=self.axis_name
+            )
+            rewards = jnp.clip(rewards / statistics.std, -REWARD_LIMIT, REWARD_LIMIT)
+            state = state._replace(return_statistics=statistics)
+        return state, rewards, jnp.where(trajectory.terminated, 0.0, gamma)
+
+    def observe(self, state: LearnerState, trajectory: Trajectory) -> LearnerState:
+        """Update the observation normaliser. Do it last, so that learning sees what acting saw."""
+        if state.params.observation_statistics is None:
+            return state
+
+        def update(_: Space, x: Array, running: RunningStatistics | None) -> Any:
+            if running is None:
+                return None
+            return running.update(x, trajectory.valid, axis_name=self.axis_name)
+
+        statistics = jax.tree.map(
+            update,
+            self.spec.observation,
+            trajectory.observation,
+            state.params.observation_statistics,
+        )
+        return state._replace(params=state.params._replace(observation_statistics=statistics))
+
+    def descend(
+        self,
+        state: LearnerState,
+        loss: Callable[[Policy], tuple[Array, Metrics]],
+        valid: Array,
+    ) -> tuple[LearnerState, Metrics]:
+        """One gradient step on `loss`, which returns means over this device's `valid` rows."""
+
+        def loss_of(weights: PyTree) -> tuple[Array, Metrics]:
+            total, metrics = loss(self.policy(state.params._replace(weights=weights)))
+            return total, {"loss": total, **metrics}
+
+        weights = state.params.weights
+        gradients, metrics = jax.grad(loss_of, has_aux=True)(weights)
+        if self.axis_name is not None:
+            count = valid.sum(dtype=jnp.float32)
+            weighted = jax.tree.map(lambda x: count * x, (gradients, metrics))
+            sums, total = sum_devices((weighted, count), self.axis_name)
+            gradients, metrics = jax.tree.map(lambda x: x / jnp.maximum(total, 1), sums)
+        updates, optimizer_state = self.optimizer.update(gradients, state.optimizer_state, weights)
+        params = state.params._replace(weights=optax.apply_updates(weights, updates))
+        return state._replace(params=params, optimizer_state=optimizer_state), metrics

@@ -1,0 +1,31 @@
+"""The optimiser that a config describes."""
+
+import optax
+
+from jaxrl.core.config import BaseConfig
+from jaxrl.core.errors import ConfigError
+
+
+def build_optimizer(
+    config: BaseConfig, own: optax.GradientTransformation | None = None
+) -> optax.GradientTransformation:
+    """Gradient clipping, followed by the user's `own` optimiser or else the config's."""
+    clip = optax.clip_by_global_norm(config.max_grad_norm)
+    if own is not None:
+        if not isinstance(own, optax.GradientTransformation):
+            raise ConfigError(
+                f"optimizer is {own!r}, but must be an Optax transformation, such as "
+                "optax.adam(1e-3); built-in optimisers are named in the config"
+            )
+        return optax.chain(clip, own)
+
+    def rate(count: int) -> float:
+        progress = count / config.num_gradient_steps if config.anneal_learning_rate else 0
+        return config.learning_rate * (1 - progress)
+
+    if config.optimizer == "adam":
+        step = optax.adam(rate, eps=config.optimizer_eps)
+    else:
+        step = optax.rmsprop(rate, decay=0.99, eps=config.optimizer_eps, eps_in_sqrt=False)
+    # One flat vector takes a few large operations, where a tree takes several per layer.
+    return optax.flatten(optax.chain(clip, step))

@@ -1,0 +1,79 @@
+"""Networks put together from a torso, an optional core and two heads."""
+
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, PyTree
+
+from jaxrl.core.spaces import Discrete, Space
+from jaxrl.networks.cores import Core, blank_memory
+from jaxrl.networks.interface import Inputs, Network, Outputs
+from jaxrl.ops.distributions import Categorical, DiagonalGaussian, Distribution
+
+
+class ActorCritic(Network):
+    """Torso, core and head, once for both outputs or once for each."""
+
+    torsos: dict[str, nn.Module]  # "shared", or "actor" and "critic"
+    action_space: Space
+    recurrent: str
+    recurrent_size: int
+
+    @nn.nowrap
+    def initial_carry(self) -> PyTree:
+        return {name: blank_memory(self.recurrent, self.recurrent_size) for name in self.torsos}
+
+    @nn.compact
+    def __call__(self, carry: PyTree, inputs: Inputs) -> tuple[PyTree, Outputs]:
+        features, carry = {}, dict(carry)
+        for name, torso in self.torsos.items():
+            x = _over_frames(torso, inputs)
+            if self.recurrent != "none":
+                core = Core(self.recurrent, self.recurrent_size, name=f"core_{name}")
+                carry[name], x = core(carry[name], x, inputs.first)
+            features[name] = x
+        actor, critic = (features.get(name, features.get("shared")) for name in ("actor", "critic"))
+
+        # A small policy head makes the first policy nearly uniform.
+        policy_head = _head(self.action_space.size, 0.01, "policy_head")
+        distribution = _distribution(self, policy_head(actor), self.action_space)
+        return carry, Outputs(distribution, _head(1, 1.0, "value_head")(critic)[..., 0])
+
+
+class FeedForward(Network):
+    """A user's module that returns `(logits, mean or distribution, value)` by itself."""
+
+    module: nn.Module
+    action_space: Space
+
+    @nn.compact
+    def __call__(self, carry: PyTree, inputs: Inputs) -> tuple[PyTree, Outputs]:
+        def forward(observations: PyTree) -> Outputs:
+            policy, value = self.module(observations)
+            if not isinstance(policy, Distribution):
+                policy = _distribution(self, policy, self.action_space)
+            # A shared `log_std` needs a row per frame before the frames are unfolded.
+            policy = jax.tree.map(lambda x: jnp.broadcast_to(x, policy[0].shape), policy)
+            return Outputs(policy, value[:, 0] if value.shape[1:] == (1,) else value)
+
+        return carry, _over_frames(forward, inputs)
+
+
+def _over_frames(function: Any, inputs: Inputs) -> Any:
+    """Apply `function` to all `T * B` frames as one batch."""
+    rows = inputs.first
+    frames = jax.tree.map(lambda x: x.reshape(rows.size, *x.shape[2:]), inputs.observation)
+    return jax.tree.map(lambda x: x.reshape(*rows.shape, *x.shape[1:]), function(frames))
+
+
+def _head(size: int, scale: float, name: str) -> nn.Dense:
+    return nn.Dense(size, kernel_init=nn.initializers.orthogonal(scale), name=name)
+
+
+def _distribution(owner: nn.Module, output: Array, space: Space) -> Distribution:
+    if isinstance(space, Discrete):
+        return Categorical(output)
+    log_std = owner.param("log_std", nn.initializers.zeros, output.shape[-1:])
+    return DiagonalGaussian(output, jnp.broadcast_to(log_std, output.shape))

@@ -1,0 +1,109 @@
+"""From settings, or a user's module, to a checked `Network`."""
+
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jaxtyping import PyTree
+
+from jaxrl.core.config import BaseConfig
+from jaxrl.core.errors import ConfigError, one_line
+from jaxrl.core.spaces import Box, Discrete, Spec
+from jaxrl.networks.actor_critic import ActorCritic, FeedForward
+from jaxrl.networks.interface import Inputs, Network
+from jaxrl.networks.policy import encode
+from jaxrl.networks.torsos import MLP, MinAtarCNN
+from jaxrl.ops.distributions import Categorical, DiagonalGaussian
+
+_FORMS = "return features [N, F] or a pair (logits or mean [N, A], value [N])"
+
+
+def build_network(config: BaseConfig, spec: Spec, module: nn.Module | None = None) -> Network:
+    """The network of `config`, around the user's `module` if there is one."""
+    if module is None:
+        return _around_torso(config, spec, _named_torso(config, spec))
+    if not isinstance(module, nn.Module):
+        raise ConfigError(
+            f"network is {module!r}, but must be an instance of a flax.linen.Module; built-in "
+            "networks are named in the config"
+        )
+    network = module if isinstance(module, Network) else _adapt(config, spec, module)
+    if config.recurrent != "none" and not isinstance(network, ActorCritic):
+        raise ConfigError(
+            f"recurrent = {config.recurrent!r} adds a core between torso and heads, but this "
+            "network has its own heads; make it return features, or set recurrent = 'none'"
+        )
+    _check_outputs(network, spec)
+    return network
+
+
+def _named_torso(config: BaseConfig, spec: Spec) -> nn.Module:
+    activation = getattr(nn, config.activation)
+    if config.network == "mlp":
+        return MLP(config.hidden_sizes, activation)
+    shape = spec.observation.shape if isinstance(spec.observation, Box) else ()
+    if len(shape) != 3 or min(shape[:2]) < 3:
+        raise ConfigError(
+            "network = 'minatar_cnn' needs [height, width, channels] observations of at least "
+            f"3x3, but this environment gives {spec.observation}; use network = 'mlp'"
+        )
+    return MinAtarCNN(config.hidden_sizes, activation)
+
+
+def _around_torso(config: BaseConfig, spec: Spec, torso: nn.Module) -> Network:
+    names = ["shared"] if config.shared_network else ["actor", "critic"]
+    torsos = {name: torso.clone(_deep_clone=True, _reset_names=True) for name in names}
+    return ActorCritic(torsos, spec.action, config.recurrent, config.recurrent_size)
+
+
+def _adapt(config: BaseConfig, spec: Spec, module: nn.Module) -> Network:
+    """Tell a torso from a whole agent by what it returns."""
+    output = _trace(module, spec, lambda: (encode(spec, spec.blank_observation(2)),))
+    if isinstance(output, tuple | list) and len(output) == 2:
+        return FeedForward(module, spec.action)
+    if len(getattr(output, "shape", ())) == 2 and output.shape[0] == 2:
+        return _around_torso(config, spec, module)
+    raise ConfigError(f"network gives {_shapes(output)} for N = 2 observations, but must {_FORMS}")
+
+
+def _check_outputs(network: Network, spec: Spec) -> None:
+    _, (distribution, value) = _trace(network, spec, lambda: blank_arguments(network, spec, 2, 3))
+    wanted = Categorical if isinstance(spec.action, Discrete) else DiagonalGaussian
+    shape = (2, 3, spec.action.size)
+    if not isinstance(distribution, wanted) or distribution[0].shape != shape or value.shape != (2, 3):
+        raise ConfigError(
+            f"network gives {_shapes(distribution)} and values {_shapes(value)} for 2 steps of 3 "
+            f"environments, but must give a {wanted.__name__} over A = {spec.action.size} and one "
+            "value per observation; resize its heads"
+        )
+
+
+def blank_arguments(network: Network, spec: Spec, steps: int, envs: int) -> tuple[PyTree, Inputs]:
+    """A carry and inputs to initialise `network` on."""
+    carry = jax.tree.map(lambda x: jnp.stack([x] * envs), network.initial_carry())
+    observation = encode(spec, spec.blank_observation(steps, envs))
+    return carry, Inputs(observation, jnp.ones((steps, envs), bool))
+
+
+def _trace(module: nn.Module, spec: Spec, arguments: Any) -> Any:
+    """The shapes that `module` returns, found without compiling."""
+    try:
+        output, variables = jax.eval_shape(
+            lambda: module.init_with_output(jax.random.key(0), *arguments())
+        )
+    except Exception as error:
+        raise ConfigError(
+            f"network fails on a batch of observations {spec.observation} ({one_line(error)}); "
+            f"it must take that batch and {_FORMS}"
+        ) from error
+    if others := sorted(set(variables) - {"params"}):
+        raise ConfigError(
+            f"network keeps {others[0]!r} variables, but jaxrl trains only 'params'; use a layer "
+            "without state, such as LayerNorm"
+        )
+    return output
+
+
+def _shapes(tree: PyTree) -> PyTree:
+    return jax.tree.map(jnp.shape, tree)

@@ -1,0 +1,84 @@
+"""A network with its weights and its normaliser: everything needed to act."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from flax import struct
+from jaxtyping import Array, PRNGKeyArray, PyTree
+
+from jaxrl.core.errors import ConfigError
+from jaxrl.core.spaces import Discrete, Space, Spec
+from jaxrl.networks.interface import Inputs, Network, Outputs
+from jaxrl.ops.statistics import RunningStatistics
+
+OBSERVATION_LIMIT = 10.0
+
+
+class Params(NamedTuple):
+    weights: PyTree
+    observation_statistics: PyTree  # one RunningStatistics per observation array, or None
+
+
+@struct.dataclass
+class Policy:
+    """A trained policy. It is a pytree, so it passes through `jit` and `vmap`."""
+
+    params: Params
+    network: Network = struct.field(pytree_node=False)
+    spec: Spec = struct.field(pytree_node=False)
+
+    def initial_carry(self) -> PyTree:
+        """The memory to start each episode with."""
+        return self.network.initial_carry()
+
+    def act(
+        self, observation: PyTree, carry: PyTree, key: PRNGKeyArray, *, greedy: bool = False
+    ) -> tuple[Array, PyTree]:
+        """The action for one observation, within the action space's bounds, and the next carry."""
+        carry, outputs = self._step(carry, self._checked(observation), jnp.array(False))
+        action = outputs.distribution.mode() if greedy else outputs.distribution.sample(key)
+        return self.spec.env_action(action), carry
+
+    def value(self, observation: PyTree, carry: PyTree) -> Array:
+        """The critic's estimate for one observation, in normalised units if it trained on them."""
+        return self._step(carry, self._checked(observation), jnp.array(False))[1].value
+
+    def _unroll(self, carry: PyTree, observation: PyTree, first: Array) -> tuple[PyTree, Outputs]:
+        """Run over raw observations `[T, B, ...]`."""
+        observation = encode(self.spec, observation, self.params.observation_statistics)
+        variables = {"params": self.params.weights}
+        return self.network.apply(variables, carry, Inputs(observation, first))  # type: ignore[return-value]
+
+    def _step(self, carry: PyTree, observation: PyTree, first: Array) -> tuple[PyTree, Outputs]:
+        """Run on one raw observation of one environment."""
+        carry = jax.tree.map(lambda x: x[None], carry)
+        observation, first = jax.tree.map(lambda x: x[None, None], (observation, first))
+        carry, outputs = self._unroll(carry, observation, first)
+        return jax.tree.map(lambda x: x[0], carry), jax.tree.map(lambda x: x[0, 0], outputs)
+
+    def _checked(self, observation: PyTree) -> PyTree:
+        def check(space: Space, x: Array) -> Array:
+            x = jnp.asarray(x)
+            if x.shape != space.shape:
+                raise ConfigError(
+                    f"observation has shape {x.shape}, but the policy takes one of shape "
+                    f"{space.shape}; for a batch, use jax.vmap(policy.act)"
+                )
+            return x
+
+        return jax.tree.map(check, self.spec.observation, observation)
+
+
+def encode(spec: Spec, observation: PyTree, statistics: PyTree = None) -> PyTree:
+    """What a network sees: discrete entries one-hot, and arrays normalised if asked."""
+
+    def encode_array(space: Space, x: Array, running: RunningStatistics | None = None) -> Array:
+        if isinstance(space, Discrete):
+            return jax.nn.one_hot(x, space.size)
+        if running is None:
+            return x.astype(space.dtype)
+        return running.normalize(x, limit=OBSERVATION_LIMIT)
+
+    trees = (observation,) if statistics is None else (observation, statistics)
+    return jax.tree.map(encode_array, spec.observation, *trees)

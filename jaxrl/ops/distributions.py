@@ -1,0 +1,71 @@
+"""Action distributions. Each is a pytree, with any number of leading batch axes."""
+
+import math
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int, PRNGKeyArray
+
+_HALF_LOG_TWO_PI = 0.5 * math.log(2 * math.pi)
+
+
+class Categorical(NamedTuple):
+    """A choice among `A` actions. A logit of `-inf` is an action that is never taken."""
+
+    logits: Float[Array, "*batch A"]
+
+    def sample(self, key: PRNGKeyArray) -> Int[Array, "*batch"]:
+        return jax.random.categorical(key, self.logits)
+
+    def mode(self) -> Int[Array, "*batch"]:
+        return jnp.argmax(self.logits, axis=-1)
+
+    def log_prob(self, action: Int[Array, "*batch"]) -> Float[Array, "*batch"]:
+        # A masked sum fuses with its neighbours. Indexing would put a scatter in the gradient.
+        chosen = action[..., None] == jnp.arange(self.logits.shape[-1])
+        return jnp.where(chosen, jax.nn.log_softmax(self.logits), 0).sum(-1)
+
+    def entropy(self) -> Float[Array, "*batch"]:
+        log_p = jax.nn.log_softmax(self.logits)
+        return -_expectation(log_p, log_p)
+
+    def kl_divergence(self, other: "Categorical") -> Float[Array, "*batch"]:
+        """KL(self || other)."""
+        log_p = jax.nn.log_softmax(self.logits)
+        return _expectation(log_p, log_p - jax.nn.log_softmax(other.logits))
+
+
+class DiagonalGaussian(NamedTuple):
+    """`A` independent normal variables. `log_std` broadcasts against `mean`."""
+
+    mean: Float[Array, "*batch A"]
+    log_std: Float[Array, "*#batch A"]
+
+    def sample(self, key: PRNGKeyArray) -> Float[Array, "*batch A"]:
+        noise = jax.random.normal(key, self.mean.shape, self.mean.dtype)
+        return self.mean + jnp.exp(self.log_std) * noise
+
+    def mode(self) -> Float[Array, "*batch A"]:
+        return self.mean
+
+    def log_prob(self, action: Float[Array, "*batch A"]) -> Float[Array, "*batch"]:
+        z = (action - self.mean) * jnp.exp(-self.log_std)
+        return -(0.5 * jnp.square(z) + self.log_std + _HALF_LOG_TWO_PI).sum(-1)
+
+    def entropy(self) -> Float[Array, "*batch"]:
+        return jnp.broadcast_to(self.log_std + _HALF_LOG_TWO_PI + 0.5, self.mean.shape).sum(-1)
+
+    def kl_divergence(self, other: "DiagonalGaussian") -> Float[Array, "*batch"]:
+        """KL(self || other)."""
+        log_ratio = self.log_std - other.log_std
+        z = (self.mean - other.mean) * jnp.exp(-other.log_std)
+        return (0.5 * (jnp.square(z) + jnp.expm1(2 * log_ratio)) - log_ratio).sum(-1)
+
+
+Distribution = Categorical | DiagonalGaussian
+
+
+def _expectation(log_p: Array, x: Array) -> Array:
+    # An impossible action adds 0, not 0 * inf.
+    return (jnp.exp(log_p) * jnp.where(log_p == -jnp.inf, 0, x)).sum(-1)

@@ -1,0 +1,31 @@
+"""Leaving rows out, and summing over devices."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Bool, PyTree
+
+
+def select(condition: Bool[Array, "..."], chosen: PyTree, other: PyTree) -> PyTree:
+    """`where` over two pytrees, with `condition` matching their leading axes."""
+
+    def pick(a: Array, b: Array) -> Array:
+        return jnp.where(jnp.expand_dims(condition, range(condition.ndim, jnp.ndim(a))), a, b)
+
+    return jax.tree.map(pick, chosen, other)
+
+
+def masked(tree: PyTree, valid: Bool[Array, "..."] | None) -> PyTree:
+    """Zeros in place of invalid rows.
+
+    Mask a function's inputs, not only its result: the backward pass multiplies an ignored NaN
+    by zero, and that is NaN.
+    """
+    return tree if valid is None else select(valid, tree, jax.tree.map(jnp.zeros_like, tree))
+
+
+def sum_devices(tree: PyTree, axis_name: str | None) -> Any:
+    """The sum over a named axis, if there is one."""
+    return tree if axis_name is None else lax.psum(tree, axis_name)

@@ -1,0 +1,1 @@
+"""Runners give an algorithm its environments, its loop and its devices. Internal."""

@@ -1,0 +1,130 @@
+"""`make_train`: check what the user gave, and return the run as one function."""
+
+import copy
+import dataclasses
+from collections.abc import Mapping
+from typing import Any, Protocol
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import PRNGKeyArray
+
+from jaxrl.core.config import BaseConfig
+from jaxrl.core.config_files import ConfigSource, read_fields
+from jaxrl.core.errors import ConfigError, unknown
+from jaxrl.core.records import Parts, Result
+from jaxrl.core.settings import settings_of
+from jaxrl.envs.making import make_env
+from jaxrl.runners import devices
+from jaxrl.runners.compiled import CompiledRunner
+
+
+class Train(Protocol):
+    def __call__(self, key: PRNGKeyArray, **hyperparameters: Any) -> Result: ...
+
+
+def make_train(
+    config_class: type[BaseConfig],
+    source: BaseConfig | ConfigSource,
+    env: Any,
+    network: Any,
+    optimizer: Any,
+    axis_name: str | None,
+) -> Train:
+    config = _as_config(config_class, source)
+    adapted = make_env(config.env if env is None else env, config.env_options)
+    parts = Parts(spec=adapted.spec, network=network, optimizer=optimizer, axis_name=axis_name)
+    CompiledRunner(config, adapted, parts)  # for its checks
+
+    @jax.jit
+    def run(key: PRNGKeyArray, hyperparameters: dict[str, jax.Array]) -> Result:
+        settings = config
+        if axis_name is not None:
+            settings = _over_axis(config, axis_name)
+            key = devices.first_replica(key, axis_name)
+        return CompiledRunner(_with_traced(settings, hyperparameters), adapted, parts).train(key)
+
+    def train(key: PRNGKeyArray, **hyperparameters: Any) -> Result:
+        """Train from `key`. Keyword arguments replace float settings, and may be traced."""
+        if optimizer is not None:
+            for name in hyperparameters.keys() & {"learning_rate", "optimizer_eps"}:
+                raise ConfigError(
+                    f"{name} has no effect on your own optimizer; leave one of them out, or "
+                    "build the optimizer and call make_train inside the function that you map"
+                )
+        return run(as_key(key), _checked(config, hyperparameters))
+
+    return train
+
+
+def as_key(key: Any) -> PRNGKeyArray:
+    """One typed key, from either kind of JAX key."""
+    if isinstance(key, jax.Array | np.ndarray) and key.dtype == np.uint32 and key.ndim > 0:
+        key = jax.random.wrap_key_data(key)
+    if not (isinstance(key, jax.Array) and jnp.issubdtype(key.dtype, jax.dtypes.prng_key)):
+        raise ConfigError(f"key is {key!r}, but must be a JAX key, such as jax.random.key(0)")
+    if key.ndim:
+        raise ConfigError(f"key has shape {key.shape}, but must be one key; map with jax.vmap")
+    return key
+
+
+def _as_config(config_class: type[BaseConfig], source: BaseConfig | ConfigSource) -> BaseConfig:
+    if isinstance(source, config_class):
+        return source
+    algorithm, fields = (
+        (source.algorithm, {}) if isinstance(source, BaseConfig) else read_fields(source)
+    )
+    if algorithm not in (None, config_class.algorithm):
+        raise ConfigError(
+            f"algorithm is {algorithm!r} in this config, but this is "
+            f"jaxrl.{config_class.algorithm}.make_train; use that algorithm's make_train"
+        )
+    return config_class(**fields)
+
+
+def _over_axis(config: BaseConfig, axis_name: str) -> BaseConfig:
+    """The config for the replicas of the user's own `pmap`."""
+    try:
+        size = lax.axis_size(axis_name)
+    except NameError:
+        raise ConfigError(
+            f"axis_name is {axis_name!r}, but train is not mapped over that axis; call "
+            f"jax.pmap(train, axis_name={axis_name!r}), or use num_devices instead"
+        ) from None
+    if config.num_devices not in (1, size):
+        raise ConfigError(
+            f"num_devices = {config.num_devices}, but axis {axis_name!r} has {size} replicas; "
+            "leave num_devices out when you give axis_name"
+        )
+    return dataclasses.replace(config, num_devices=size)
+
+
+def _checked(config: BaseConfig, hyperparameters: Mapping[str, Any]) -> dict[str, Any]:
+    settings, checked = settings_of(type(config)), {}
+    for name, value in hyperparameters.items():
+        if name not in settings:
+            raise unknown(f"{config.algorithm} setting", name, settings)
+        if settings[name].kind is not float:
+            raise ConfigError(
+                f"{name} shapes the compiled program, and train takes only float settings; set "
+                "it in the config"
+            )
+        if getattr(value, "ndim", 0):
+            raise ConfigError(
+                f"{name} has shape {value.shape}, but must be one number; for a sweep, call "
+                f"jax.vmap(train)(keys, {name}=values)"
+            )
+        if isinstance(value, jax.core.Tracer):
+            checked[name] = value.astype(jnp.float32)
+        else:
+            checked[name] = np.float32(settings[name].check(value))
+    return checked
+
+
+def _with_traced(config: BaseConfig, values: Mapping[str, jax.Array]) -> BaseConfig:
+    """A copy that holds traced values, which the constructor would refuse."""
+    config = copy.copy(config)
+    vars(config).update(values)
+    return config

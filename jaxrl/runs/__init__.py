@@ -1,0 +1,1 @@
+"""Whole runs: fitting, run folders, logs and evaluation. Internal."""
