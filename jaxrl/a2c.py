@@ -11,7 +11,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from jaxrl import ops
 from jaxrl.core.config import BaseConfig
 from jaxrl.core.config_files import ConfigSource
-from jaxrl.core.records import Metrics, Parts, Trajectory
+from jaxrl.core.records import Metrics, Packed, Parts, Trajectory
 from jaxrl.core.settings import setting
 from jaxrl.learning.agent import Agent, LearnerState
 from jaxrl.networks.policy import Policy
@@ -47,10 +47,10 @@ def loss(
     trajectory: Trajectory,
     rewards: Float[Array, "T B"],
     discounts: Float[Array, "T B"],
-) -> tuple[Array, Metrics]:
-    """With advantages A from GAE, which carry no gradient in the first term:
+) -> Metrics:
+    """Each row's loss, with advantages A from GAE that carry no gradient in the first term:
 
-    policy_coef * -mean(log_prob * A) + value_coef * mean(A²) - entropy_coef * mean(entropy)
+    policy_coef * -log_prob * A + value_coef * A² - entropy_coef * entropy
     """
     valid, after = trajectory.valid, trajectory.next_timestep
     observation, first = jax.tree.map(
@@ -78,24 +78,25 @@ def loss(
         + config.value_coef * value_loss
         - config.entropy_coef * entropy
     )
-    return total, {
+    return {
+        "loss": total,
         "policy_loss": policy_loss,
         "value_loss": value_loss,
         "entropy": entropy,
-        "value": ops.masked_mean(values, valid),
+        "value": values,
     }
 
 
 class A2C(Agent[Config]):
     def learn(
         self, state: LearnerState, trajectory: Trajectory, key: PRNGKeyArray
-    ) -> tuple[LearnerState, Metrics]:
+    ) -> tuple[LearnerState, Packed]:
         """One gradient step on the whole rollout."""
         state, rewards, discounts = self.rewards_and_discounts(state, trajectory)
         state, metrics = self.descend(
             state,
             lambda policy: loss(policy, self.config, trajectory, rewards, discounts),
-            trajectory.valid,
+            self.row_weights(trajectory.valid),
         )
         return self.observe(state, trajectory), metrics
 

@@ -14,10 +14,10 @@ from jaxrl import ops
 from jaxrl.core.config import BaseConfig
 from jaxrl.core.config_files import ConfigSource
 from jaxrl.core.errors import ConfigError
-from jaxrl.core.records import Metrics, Parts, Trajectory
+from jaxrl.core.records import Metrics, Packed, Parts, Trajectory
 from jaxrl.core.settings import setting
 from jaxrl.learning.agent import Agent, LearnerState
-from jaxrl.learning.minibatches import as_sequences, shuffled_indices, take
+from jaxrl.learning.minibatches import permutations, take
 from jaxrl.networks.policy import Policy
 from jaxrl.ops.masking import masked, sum_devices
 from jaxrl.runners import training
@@ -92,32 +92,35 @@ class Rows(NamedTuple):
     valid: Bool[Array, "T B"]
 
 
-def loss(
-    policy: Policy, config: Config, memory: PyTree, observation: PyTree, rows: Rows
-) -> tuple[Array, Metrics]:
-    """clipped surrogate + value_coef * clipped value loss - entropy_coef * mean(entropy)"""
-    valid = rows.valid
-    _, (distribution, values) = policy._unroll(memory, masked(observation, valid), rows.first)
+def loss(policy: Policy, config: Config, memory: PyTree, observation: PyTree, rows: Rows) -> Metrics:
+    """Each row's clipped surrogate + value_coef * clipped value loss - entropy_coef * entropy.
+
+    Invalid rows have been zeroed, so they are finite here, and they get no weight.
+    """
+    observation = masked(observation, rows.valid)
+    _, (distribution, values) = policy._unroll(memory, observation, rows.first)
     log_probs = distribution.log_prob(rows.action)
 
     policy_loss = ops.clipped_surrogate_loss(
-        log_probs, rows.log_prob, rows.advantage, valid, clip_range=config.clip_range
+        log_probs, rows.log_prob, rows.advantage, clip_range=config.clip_range
     )
     value_loss = ops.clipped_value_loss(
-        values, rows.value, rows.target, valid, clip_range=config.value_clip_range
+        values, rows.value, rows.target, clip_range=config.value_clip_range
     )
-    entropy = -ops.entropy_loss(distribution.entropy(), valid)
+    entropy = distribution.entropy()
     total = policy_loss + config.value_coef * value_loss - config.entropy_coef * entropy
 
     log_ratios = log_probs - rows.log_prob
     excess = jnp.exp(log_ratios) - 1
-    return total, {
+    return {
+        "loss": total,
         "policy_loss": policy_loss,
         "value_loss": value_loss,
         "entropy": entropy,
+        "value": rows.value,
         # An unbiased estimate of KL(old || new) with no negative terms.
-        "kl": ops.masked_mean(excess - log_ratios, valid),
-        "clip_fraction": ops.masked_mean(jnp.abs(excess) > config.clip_range, valid),
+        "kl": excess - log_ratios,
+        "clip_fraction": jnp.abs(excess) > config.clip_range,
     }
 
 
@@ -129,41 +132,33 @@ class PPO(Agent[Config]):
 
     def learn(
         self, state: LearnerState, trajectory: Trajectory, key: PRNGKeyArray
-    ) -> tuple[LearnerState, Metrics]:
+    ) -> tuple[LearnerState, Packed]:
         """Estimate advantages once, then take a gradient step per minibatch, epoch by epoch."""
         config, axis_name = self.config, self.axis_name
         state, rows = self.estimate(state, trajectory)
-        fit = {
-            "value": ops.masked_mean(rows.value, rows.valid, axis_name=axis_name),
-            "explained_variance": ops.explained_variance(
-                rows.value, rows.target, rows.valid, axis_name=axis_name
-            ),
-        }
+        pick = partial(take, recurrent=self.recurrent)
 
-        observation, rows = as_sequences((trajectory.observation, rows), recurrent=self.recurrent)
-        indices = shuffled_indices(
-            key, rows.valid.shape[1], config.num_epochs, config.num_minibatches
-        )
+        def step(state: LearnerState, minibatch: PyTree) -> tuple[LearnerState, Packed]:
+            chosen, rows, weight = minibatch
+            memory = jax.tree.map(lambda x: x[chosen], trajectory.start_carry.memory)
+            observation = pick(trajectory.observation, chosen)
+            return self.descend(state, lambda p: loss(p, config, memory, observation, rows), weight)
+
         # Only observations are large. The rest of every minibatch is made ready before the loop.
-        minibatches = jax.vmap(lambda chosen: take(rows, chosen, axis=1))(indices)
+        num_sequences = rows.valid.shape[1] if self.recurrent else rows.valid.size
+        order = permutations(key, config.num_epochs, num_sequences)
+        chosen = order.reshape(config.num_epochs * config.num_minibatches, -1)
+        batches = jax.vmap(pick, (None, 0))(rows, chosen)
         if config.normalize_advantages:
             standardize = jax.vmap(partial(ops.standardize, axis_name=axis_name))
-            advantage = standardize(minibatches.advantage, minibatches.valid)
-            minibatches = minibatches._replace(advantage=advantage)
+            batches = batches._replace(advantage=standardize(batches.advantage, batches.valid))
+        weights = jax.vmap(self.row_weights)(batches.valid)
+        state, means = lax.scan(step, state, (chosen, batches, weights))
 
-        def step(state: LearnerState, minibatch: tuple[Array, Rows]) -> tuple[LearnerState, Metrics]:
-            chosen, rows = minibatch
-            memory = take(trajectory.start_carry.memory, chosen, axis=0)
-            frames = take(observation, chosen, axis=1)
-            return self.descend(
-                state, lambda policy: loss(policy, config, memory, frames, rows), rows.valid
-            )
-
-        state, metrics = lax.scan(step, state, (indices, minibatches))
-        counts = sum_devices(minibatches.valid.sum((1, 2)), axis_name)
-        shares = counts / jnp.maximum(counts.sum(), 1)
-        metrics = {name: (shares * values).sum() for name, values in metrics.items()}
-        return self.observe(state, trajectory), metrics | fit
+        counts = sum_devices(batches.valid.sum((1, 2), dtype=jnp.float32), axis_name)
+        means = jax.tree.map(lambda x: counts @ x / jnp.maximum(counts.sum(), 1), means)
+        explained = ops.explained_variance(rows.value, rows.target, rows.valid, axis_name=axis_name)
+        return self.observe(state, trajectory), means | Packed.of({"explained_variance": explained})
 
     def estimate(self, state: LearnerState, trajectory: Trajectory) -> tuple[LearnerState, Rows]:
         """Advantages and value targets, from the values that the actors recorded."""

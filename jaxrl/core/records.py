@@ -1,12 +1,38 @@
 """The records that pass between environments, algorithms and runners."""
 
+import dataclasses
 from typing import Any, NamedTuple, Protocol
 
+import jax
+import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, PRNGKeyArray, PyTree
 
 from jaxrl.core.spaces import Spec
 
 Metrics = dict[str, Array]
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Packed:
+    """Named numbers along one array's first axis.
+
+    On a CPU every operation costs about the same to compile, however small. Ten metrics cost as
+    much as one if they travel together.
+    """
+
+    array: Float[Array, "K ..."]
+    names: tuple[str, ...] = dataclasses.field(metadata={"static": True})
+
+    @classmethod
+    def of(cls, metrics: Metrics) -> "Packed":
+        return cls(jnp.stack(list(metrics.values()), dtype=jnp.float32), tuple(metrics))
+
+    def unpack(self) -> Metrics:
+        return dict(zip(self.names, self.array, strict=True))
+
+    def __or__(self, other: "Packed") -> "Packed":
+        return Packed(jnp.concatenate([self.array, other.array]), self.names + other.names)
 
 
 class TimeStep(NamedTuple):
@@ -72,7 +98,7 @@ class Algorithm(Protocol):
     ) -> tuple[Array, PyTree, PyTree]:
         """Action, carry and extras, for one step of one environment."""
 
-    def learn(self, state: Any, trajectory: Trajectory, key: PRNGKeyArray) -> tuple[Any, Metrics]:
+    def learn(self, state: Any, trajectory: Trajectory, key: PRNGKeyArray) -> tuple[Any, Packed]:
         """One update. Metrics are means over all devices' valid rows, and include `loss`."""
 
     def policy(self, params: PyTree) -> Any:

@@ -7,10 +7,10 @@ import jax
 import jax.numpy as jnp
 import optax
 from jax.custom_batching import sequential_vmap
-from jaxtyping import Array, Float, PRNGKeyArray, PyTree
+from jaxtyping import Array, Bool, Float, PRNGKeyArray, PyTree
 
 from jaxrl.core.config import BaseConfig
-from jaxrl.core.records import Metrics, Parts, TimeStep, Trajectory
+from jaxrl.core.records import Metrics, Packed, Parts, TimeStep, Trajectory
 from jaxrl.core.spaces import Box, Space
 from jaxrl.learning.optimizer import build_optimizer
 from jaxrl.networks.building import blank_arguments, build_network
@@ -121,24 +121,26 @@ class Agent(Generic[ConfigT]):
         return state._replace(params=state.params._replace(observation_statistics=statistics))
 
     def descend(
-        self,
-        state: LearnerState,
-        loss: Callable[[Policy], tuple[Array, Metrics]],
-        valid: Array,
-    ) -> tuple[LearnerState, Metrics]:
-        """One gradient step on `loss`, which returns means over this device's `valid` rows."""
+        self, state: LearnerState, loss: Callable[[Policy], Metrics], weight: Float[Array, "T B"]
+    ) -> tuple[LearnerState, Packed]:
+        """One gradient step. `loss` returns terms `[T, B]`, and the one named "loss" is lowered.
 
-        def loss_of(weights: PyTree) -> tuple[Array, Metrics]:
-            total, metrics = loss(self.policy(state.params._replace(weights=weights)))
-            return total, {"loss": total, **metrics}
+        `weight` is from `row_weights`. The result has the mean of each term.
+        """
+
+        def objective(weights: PyTree) -> tuple[Array, Packed]:
+            terms = loss(self.policy(state.params._replace(weights=weights)))
+            return (terms["loss"] * weight).sum(), Packed.of(terms)
 
         weights = state.params.weights
-        gradients, metrics = jax.grad(loss_of, has_aux=True)(weights)
-        if self.axis_name is not None:
-            count = valid.sum(dtype=jnp.float32)
-            weighted = jax.tree.map(lambda x: count * x, (gradients, metrics))
-            sums, total = sum_devices((weighted, count), self.axis_name)
-            gradients, metrics = jax.tree.map(lambda x: x / jnp.maximum(total, 1), sums)
+        gradients, terms = jax.grad(objective, has_aux=True)(weights)
+        means = jax.tree.map(lambda x: x.reshape(len(x), -1) @ weight.ravel(), terms)
+        gradients, means = sum_devices((gradients, means), self.axis_name)
         updates, optimizer_state = self.optimizer.update(gradients, state.optimizer_state, weights)
         params = state.params._replace(weights=optax.apply_updates(weights, updates))
-        return state._replace(params=params, optimizer_state=optimizer_state), metrics
+        return state._replace(params=params, optimizer_state=optimizer_state), means
+
+    def row_weights(self, valid: Bool[Array, "T B"]) -> Float[Array, "T B"]:
+        """Weights that make a sum over rows and devices into the mean of the valid rows."""
+        count = sum_devices(valid.sum(dtype=jnp.float32), self.axis_name)
+        return valid / jnp.maximum(count, 1)

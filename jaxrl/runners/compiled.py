@@ -11,11 +11,12 @@ from jax.sharding import PartitionSpec
 from jaxtyping import Array, Int, PRNGKeyArray
 
 from jaxrl.core.config import BaseConfig
-from jaxrl.core.records import Metrics, Parts, Result
+from jaxrl.core.records import Parts, Result
 from jaxrl.envs.gymnax_adapter import GymnaxEnv
 from jaxrl.ops.masking import masked, sum_devices
 from jaxrl.runners import devices
 from jaxrl.runners.rollout import Actors, init_actors, rollout
+from jaxrl.runners.streams import LEARN, Origin, key_at, origin_of
 from jaxrl.runners.summary import Summary, count_dtype, log_ends
 
 
@@ -24,7 +25,7 @@ class RunState(NamedTuple):
 
     learner: Any
     actors: Actors
-    key: PRNGKeyArray
+    origin: Origin
     updates: Int[Array, ""]
     diverged_at: Int[Array, ""]  # the first update with a non-finite loss, or 0
     summary: Summary
@@ -56,18 +57,18 @@ class CompiledRunner:
         return self._per_device(self._advance, _LAYOUT, shared, shared)(state, updates, new_interval)
 
     def train(self, key: PRNGKeyArray) -> Result:
-        def interval(state: RunState, updates: Array) -> tuple[RunState, Metrics]:
+        def interval(state: RunState, updates: Array) -> tuple[RunState, Any]:
             state = self.advance(state, updates, jnp.array(True))
-            return state, self.row(state)
+            return state, (self.step(state), state.summary.episodes, state.summary.report())
 
         sizes = np.diff(log_ends(self.config), prepend=0).astype(np.int32)
-        state, metrics = lax.scan(interval, self.init(key), sizes)
+        state, (step, episodes, means) = lax.scan(interval, self.init(key), sizes)
+        metrics = {"step": step, "episodes": episodes, **jax.tree.map(jnp.transpose, means).unpack()}
         return Result(self.algorithm.policy(state.learner.params), state, metrics)
 
-    def row(self, state: RunState) -> Metrics:
+    def step(self, state: RunState) -> Array:
         dtype = count_dtype(self.config)
-        step = state.updates.astype(dtype) * dtype.type(self.config.steps_per_update)
-        return {"step": step, **state.summary.row()}
+        return state.updates.astype(dtype) * dtype.type(self.config.steps_per_update)
 
     def _per_device(self, function: Callable[..., RunState], *layout: Any) -> Callable[..., RunState]:
         if self.mesh is None:
@@ -81,20 +82,19 @@ class CompiledRunner:
         return 0 if self.axis_name is None else lax.axis_index(self.axis_name)
 
     def _init(self, key: PRNGKeyArray) -> RunState:
-        learner_key, actors_key, key = jax.random.split(key, 3)
+        origin, zero = origin_of(key), jnp.zeros((), jnp.int32)
         num_local = self.config.num_envs // self.config.num_devices
-        indices = self._device_index() * num_local + jnp.arange(num_local)
-        learner = self.algorithm.init(learner_key)
-        actors = init_actors(self.algorithm, self.env, actors_key, indices)
-        zero = jnp.zeros((), jnp.int32)
-        *_, metrics = jax.eval_shape(self._collect_and_learn, learner, actors, key)
+        numbers = self._device_index() * num_local + jnp.arange(num_local, dtype=jnp.int32)
+        learner = self.algorithm.init(key_at(origin, LEARN, 0, 0))
+        actors = init_actors(self.algorithm, self.env, origin, numbers)
+        *_, metrics = jax.eval_shape(self._collect_and_learn, learner, actors, origin, zero)
         return RunState(
             learner=learner,
             actors=actors,
-            key=key,
+            origin=origin,
             updates=zero,
             diverged_at=zero,
-            summary=Summary.empty(self.config, metrics),
+            summary=Summary.empty(self.config, metrics.names),
         )
 
     def _advance(self, state: RunState, updates: Array, new_interval: Array) -> RunState:
@@ -102,34 +102,26 @@ class CompiledRunner:
         return lax.fori_loop(0, updates, lambda _, state: self._update(state), state)
 
     def _update(self, state: RunState) -> RunState:
-        key = jax.random.fold_in(state.key, state.updates)
-        if self.config.num_devices > 1:
-            key = jax.random.fold_in(key, self._device_index())
-        learner, actors, episodes, rows, metrics = self._collect_and_learn(
-            state.learner, state.actors, key
+        learner, actors, episodes, metrics = self._collect_and_learn(
+            state.learner, state.actors, state.origin, state.updates
         )
         updates = state.updates + 1
-        diverges = (state.diverged_at == 0) & ~jnp.isfinite(metrics["loss"])
+        diverges = (state.diverged_at == 0) & ~jnp.isfinite(metrics.unpack()["loss"])
         return state._replace(
             learner=learner,
             actors=actors,
             updates=updates,
             diverged_at=jnp.where(diverges, updates, state.diverged_at),
-            summary=state.summary.add(episodes, rows, metrics),
+            summary=state.summary.add(episodes, metrics),
         )
 
-    def _collect_and_learn(self, learner: Any, actors: Actors, key: PRNGKeyArray) -> Any:
+    def _collect_and_learn(self, learner: Any, actors: Actors, origin: Origin, update: Array) -> Any:
         actors, trajectory, episodes = rollout(
-            self.algorithm,
-            self.env,
-            learner.params,
-            actors,
-            self.config.rollout_length,
-            timeout_is_terminal=self.config.timeout_is_terminal,
+            self.config, self.algorithm, self.env, learner.params, actors, origin, update
         )
+        key = key_at(origin, LEARN, self._device_index(), update + 1)
         learner, metrics = self.algorithm.learn(learner, trajectory, key)
-        rows = trajectory.valid.sum(dtype=jnp.float32)
-        return learner, actors, *sum_devices((episodes, rows), self.axis_name), metrics
+        return learner, actors, sum_devices(episodes, self.axis_name), metrics
 
 
 _LAYOUT = RunState(*[PartitionSpec()] * 6)._replace(actors=PartitionSpec(devices.AXIS))  # type: ignore[arg-type]

@@ -5,17 +5,19 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, Int, PRNGKeyArray, PyTree
+from jaxtyping import Array, Int, PyTree
 
+from jaxrl.core.config import BaseConfig
 from jaxrl.core.records import Algorithm, TimeStep, Trajectory
 from jaxrl.envs.gymnax_adapter import GymnaxEnv
+from jaxrl.runners.streams import ACT, START, STEP, Origin, key_at
 from jaxrl.runners.summary import Episodes, Tally, tally_episodes
 
 
 class Actors(NamedTuple):
     """Everything that belongs to one environment, with a leading axis `B`."""
 
-    key: PRNGKeyArray
+    number: Int[Array, "B"]  # among the environments of all devices
     env_state: PyTree
     timestep: TimeStep
     carry: PyTree
@@ -23,52 +25,49 @@ class Actors(NamedTuple):
 
 
 def init_actors(
-    algorithm: Algorithm, env: GymnaxEnv, key: PRNGKeyArray, indices: Int[Array, "B"]
+    algorithm: Algorithm, env: GymnaxEnv, origin: Origin, numbers: Int[Array, "B"]
 ) -> Actors:
-    """An environment's randomness depends on `key` and its index in the whole run, no more."""
-    keys = jax.vmap(lambda index: jax.random.split(jax.random.fold_in(key, index)))(indices)
-    env_state, timestep = env.reset(keys[:, 0])
-    carry, tally = jax.vmap(lambda _: (algorithm.init_carry(), Tally.zero()))(indices)
-    return Actors(key=keys[:, 1], env_state=env_state, timestep=timestep, carry=carry, tally=tally)
+    env_state, timestep = env.reset(key_at(origin, START, numbers, 0))
+    carry, tally = jax.vmap(lambda _: (algorithm.init_carry(), Tally.zero()))(numbers)
+    return Actors(number=numbers, env_state=env_state, timestep=timestep, carry=carry, tally=tally)
 
 
 def rollout(
-    algorithm: Algorithm, env: GymnaxEnv, params: PyTree, actors: Actors, length: int, *, timeout_is_terminal: bool = False
+    config: BaseConfig,
+    algorithm: Algorithm,
+    env: GymnaxEnv,
+    params: PyTree,
+    actors: Actors,
+    origin: Origin,
+    update: Int[Array, ""],
 ) -> tuple[Actors, Trajectory, Episodes]:
-    """Step every environment `length` times."""
+    """Collect the rollout of update number `update`, counting from 0."""
 
-    def step(now: tuple[PyTree, TimeStep, PyTree], keys: PyTree) -> tuple[PyTree, PyTree]:
-        env_state, timestep, carry = now
-        action_key, env_key = keys
+    def step(actors: Actors, position: Array) -> tuple[Actors, PyTree]:
+        action_keys, env_keys = (key_at(origin, k, actors.number, position) for k in (ACT, STEP))
+        now = actors.timestep
         action, carry, extras = jax.vmap(algorithm.act, (None, 0, 0, 0))(
-            params, carry, timestep, action_key
+            params, actors.carry, now, action_keys
         )
         env_action = jax.vmap(env.spec.env_action)(action)
-        env_state, after = env.step(env_state, timestep.last, env_action, env_key)
-        return (env_state, after, carry), (timestep, action, extras)
+        env_state, after = env.step(actors.env_state, now.last, env_action, env_keys)
+        row = (now.observation, now.first, action, extras, after._replace(observation=None))
+        return actors._replace(env_state=env_state, timestep=after, carry=carry), row
 
-    keys = jax.vmap(lambda key: jax.random.split(key, 2 * length + 1), out_axes=1)(actors.key)
-    (env_state, timestep, carry), (timesteps, action, extras) = lax.scan(
-        step, (actors.env_state, actors.timestep, actors.carry), (keys[1::2], keys[2::2])
-    )
-    # A row's reward and flags arrive with the observation after it.
-    outcome = jax.tree.map(
-        lambda rows, last: jnp.concatenate([rows[1:], last[None]]),
-        timesteps._replace(observation=None),
-        timestep._replace(observation=None),
-    )
+    length, start_carry = config.rollout_length, actors.carry
+    positions = update.astype(jnp.uint32) * length + jnp.arange(length, dtype=jnp.uint32)
+    actors, (observation, first, action, extras, outcome) = lax.scan(step, actors, positions)
     trajectory = Trajectory(
-        observation=timesteps.observation,
-        first=timesteps.first,
+        observation=observation,
+        first=first,
         action=action,
         extras=extras,
         reward=outcome.reward,
-        terminated=outcome.last if timeout_is_terminal else outcome.terminated,
+        terminated=outcome.last if config.timeout_is_terminal else outcome.terminated,
         valid=~outcome.first,
-        start_carry=actors.carry,
-        next_carry=carry,
-        next_timestep=timestep,
+        start_carry=start_carry,
+        next_carry=actors.carry,
+        next_timestep=actors.timestep,
     )
     tally, episodes = tally_episodes(actors.tally, outcome.reward, trajectory.valid, outcome.last)
-    actors = Actors(key=keys[0], env_state=env_state, timestep=timestep, carry=carry, tally=tally)
-    return actors, trajectory, episodes
+    return actors._replace(tally=tally), trajectory, episodes

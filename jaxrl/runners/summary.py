@@ -9,7 +9,10 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxrl.core.config import BaseConfig
-from jaxrl.core.records import Metrics
+from jaxrl.core.records import Packed
+from jaxrl.ops.masking import masked
+
+_PER_EPISODE = ("episode_return", "episode_length")
 
 
 class Tally(NamedTuple):
@@ -24,74 +27,66 @@ class Tally(NamedTuple):
 
 
 class Episodes(NamedTuple):
-    """Sums over the episodes that finished in one rollout."""
+    """Totals of one rollout."""
 
-    number: Int[Array, ""]
-    score: Float[Array, ""]
+    rows: Float[Array, ""]  # valid ones
+    finished: Float[Array, ""]
+    score: Float[Array, ""]  # of the finished episodes
     length: Float[Array, ""]
 
 
 def tally_episodes(
     tally: Tally, rewards: Float[Array, "T B"], valid: Bool[Array, "T B"], last: Bool[Array, "T B"]
 ) -> tuple[Tally, Episodes]:
-    def step(tally: Tally, row: tuple[Array, Array]) -> tuple[Tally, Tally]:
-        reward_t, valid_t = row
-        tally = Tally(
-            score=jnp.where(valid_t, tally.score + reward_t, 0),
-            length=jnp.where(valid_t, tally.length + 1, 0),
-        )
-        return tally, tally
+    def step(carry: tuple[Tally, Array], row: tuple[Array, ...]) -> tuple[Any, None]:
+        (tally, totals), (reward_t, valid_t, last_t) = carry, row
+        tally = masked(Tally(tally.score + reward_t, tally.length + 1), valid_t)
+        added = jnp.stack([valid_t, last_t, *masked(tally, last_t)], dtype=jnp.float32)
+        return (tally, totals + added), None
 
-    tally, rows = lax.scan(step, tally, (rewards, valid))
-    return tally, Episodes(
-        number=last.sum(dtype=jnp.int32),
-        score=jnp.where(last, rows.score, 0).sum(),
-        length=jnp.where(last, rows.length, 0).sum(dtype=jnp.float32),
-    )
+    totals = jnp.zeros((len(Episodes._fields), rewards.shape[1]), jnp.float32)
+    (tally, totals), _ = lax.scan(step, (tally, totals), (rewards, valid, last))
+    return tally, Episodes(*totals.sum(1))
 
 
 class Summary(NamedTuple):
     """One log interval so far. It keeps means, since a float32 sum stalls on a long run."""
 
     episodes: Array
-    episode_means: Metrics
     rows: Float[Array, ""]
-    row_means: Metrics
+    means: Packed  # over episodes for the first two, and over rows for the learner's
 
     @classmethod
-    def empty(cls, config: BaseConfig, metric_names: Any) -> "Summary":
-        zero = jnp.zeros((), jnp.float32)
+    def empty(cls, config: BaseConfig, learner_metrics: tuple[str, ...]) -> "Summary":
+        names = _PER_EPISODE + learner_metrics
         return cls(
             episodes=jnp.zeros((), count_dtype(config)),
-            episode_means={"episode_return": zero, "episode_length": zero},
-            rows=zero,
-            row_means=dict.fromkeys(metric_names, zero),
+            rows=jnp.zeros((), jnp.float32),
+            means=Packed(jnp.zeros(len(names), jnp.float32), names),
         )
 
-    def add(self, episodes: Episodes, rows: Array, metrics: Metrics) -> "Summary":
-        """Take in one update, whose `metrics` are means over `rows` valid rows."""
-        number = episodes.number.astype(self.episodes.dtype)
-        finished = {"episode_return": episodes.score, "episode_length": episodes.length}
-        finished = {name: total / jnp.maximum(number, 1) for name, total in finished.items()}
-        return Summary(
-            episodes=self.episodes + number,
-            episode_means=_merge(self.episode_means, self.episodes, finished, number),
-            rows=self.rows + rows,
-            row_means=_merge(self.row_means, self.rows, metrics, rows),
+    def add(self, episodes: Episodes, metrics: Packed) -> "Summary":
+        """Take in one update."""
+        per_episode = jnp.stack([episodes.score, episodes.length]) / jnp.maximum(episodes.finished, 1)
+        new, old = jnp.concatenate([per_episode, metrics.array]), self.means.array
+        total = self._replace(
+            episodes=self.episodes + episodes.finished.astype(self.episodes.dtype),
+            rows=self.rows + episodes.rows,
         )
+        added = jnp.where(self._is_per_episode, episodes.finished, episodes.rows)
+        share = added / jnp.maximum(total._counts(jnp), 1)
+        return total._replace(means=Packed(old + share * (new - old), self.means.names))
 
-    def row(self, xp: Any = jnp) -> Metrics:
-        """The interval's metrics, with NaN for a mean of nothing. `xp` is jnp or numpy."""
-        return {
-            "episodes": self.episodes,
-            **{k: xp.where(self.episodes > 0, x, xp.nan) for k, x in self.episode_means.items()},
-            **{k: xp.where(self.rows > 0, x, xp.nan) for k, x in self.row_means.items()},
-        }
+    def report(self, xp: Any = jnp) -> Packed:
+        """The means, with NaN for a mean of nothing. `xp` is jax.numpy or numpy."""
+        return Packed(xp.where(self._counts(xp) > 0, self.means.array, xp.nan), self.means.names)
 
+    @property
+    def _is_per_episode(self) -> np.ndarray:
+        return np.isin(self.means.names, _PER_EPISODE)
 
-def _merge(old: Metrics, old_count: Array, new: Metrics, new_count: Array) -> Metrics:
-    share = new_count / jnp.maximum(old_count + new_count, 1)
-    return jax.tree.map(lambda a, b: (a + share * (b - a)).astype(a.dtype), old, new)
+    def _counts(self, xp: Any) -> Array:
+        return xp.where(self._is_per_episode, self.episodes, self.rows)
 
 
 def log_ends(config: BaseConfig) -> np.ndarray:
