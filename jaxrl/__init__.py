@@ -11,12 +11,12 @@ if TYPE_CHECKING:
     from jaxrl.core.errors import ConfigError, DivergedError
     from jaxrl.core.records import Result
     from jaxrl.networks.policy import Policy
-    from jaxrl.runners.cpu import tune_cpu
     from jaxrl.runners.devices import map_runs
     from jaxrl.runs.configs import load_config
     from jaxrl.runs.evaluation import Scores, evaluate
     from jaxrl.runs.fitting import fit
     from jaxrl.runs.loading import load_policy
+    from jaxrl.runs.tuning import tune_cpu
 
 __version__ = "0.1.0"
 
@@ -49,7 +49,7 @@ _HOMES = {
     "load_config": "runs.configs",
     "load_policy": "runs.loading",
     "map_runs": "runners.devices",
-    "tune_cpu": "runners.cpu",
+    "tune_cpu": "runs.tuning",
 }
 
 

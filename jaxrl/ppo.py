@@ -92,7 +92,9 @@ class Rows(NamedTuple):
     valid: Bool[Array, "T B"]
 
 
-def loss(policy: Policy, config: Config, memory: PyTree, observation: PyTree, rows: Rows) -> Metrics:
+def loss(
+    policy: Policy, config: Config, memory: PyTree, observation: PyTree, rows: Rows
+) -> Metrics:
     """Each row's clipped surrogate + value_coef * clipped value loss - entropy_coef * entropy.
 
     Invalid rows have been zeroed, so they are finite here, and they get no weight.
@@ -156,7 +158,8 @@ class PPO(Agent[Config]):
         state, means = lax.scan(step, state, (chosen, batches, weights))
 
         counts = sum_devices(batches.valid.sum((1, 2), dtype=jnp.float32), axis_name)
-        means = jax.tree.map(lambda x: counts @ x / jnp.maximum(counts.sum(), 1), means)
+        shares = counts / jnp.maximum(counts.sum(), 1)
+        means = jax.tree.map(lambda x: jnp.dot(shares, x, precision="highest"), means)
         explained = ops.explained_variance(rows.value, rows.target, rows.valid, axis_name=axis_name)
         return self.observe(state, trajectory), means | Packed.of({"explained_variance": explained})
 

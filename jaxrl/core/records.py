@@ -81,6 +81,20 @@ class Parts(NamedTuple):
     axis_name: str | None = None  # the devices that `learn` reduces over
 
 
+class CompiledEnv(Protocol):
+    """A batch of environments as pure functions. Every array has a leading axis `B`."""
+
+    spec: Spec
+
+    def reset(self, keys: PRNGKeyArray) -> tuple[PyTree, TimeStep]:
+        """The state and first timestep of new episodes."""
+
+    def step(
+        self, state: PyTree, last: Array, action: Array, keys: PRNGKeyArray
+    ) -> tuple[PyTree, TimeStep]:
+        """Step each environment, or reset it where its previous timestep was the `last`."""
+
+
 class Algorithm(Protocol):
     """Pure functions that never see an environment, a thread or a device.
 

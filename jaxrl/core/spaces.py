@@ -45,6 +45,14 @@ class Spec:
     def blank_observation(self, *leading: int) -> Any:
         return jax.tree.map(lambda s: jnp.zeros((*leading, *s.shape), s.dtype), self.observation)
 
+    def has_shapes_of(self, other: "Spec") -> bool:
+        def shapes(spec: Spec) -> Any:
+            return jax.tree.map(
+                lambda s: (type(s), s.shape, s.size), (spec.observation, spec.action)
+            )
+
+        return shapes(self) == shapes(other)
+
     def env_action(self, action: jax.Array) -> jax.Array:
         """One sample from a policy's distribution, as the environment takes it."""
         if isinstance(self.action, Discrete):

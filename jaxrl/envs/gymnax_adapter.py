@@ -6,7 +6,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from gymnax.environments import environment, spaces
+from gymnax.environments import spaces
+from gymnax.environments.environment import Environment
 from jax import lax
 from jaxtyping import Array, PRNGKeyArray, PyTree
 
@@ -14,27 +15,37 @@ from jaxrl.core.errors import ConfigError, one_line
 from jaxrl.core.records import TimeStep
 from jaxrl.core.spaces import Box, Discrete, Space, Spec
 from jaxrl.ops.masking import select
+from jaxrl.ops.threefry import UNROLLED
 
 
 class GymnaxEnv:
-    """A batch of one gymnax environment. Every argument and result has a leading axis `B`."""
+    """The `CompiledEnv` of one gymnax environment."""
 
     def __init__(self, env: Any, params: Any) -> None:
         self.env, self.params = env, params
         # A wrapper changes `step` and `reset` but forwards `step_env` and `reset_env`, so to
         # call those would bypass it without a word.
         self._is_plain = all(
-            getattr(type(env), name, None) is getattr(environment.Environment, name)
+            getattr(type(env), name, None) is getattr(Environment, name)
             for name in ("step", "reset")
         )
         action = _action_space(env.action_space(params))
-        try:
-            self._state_shapes, observation = jax.eval_shape(self._first_step, action_of(action))
-        except Exception as error:
+        # A few samplers, such as `jax.random.poisson`, take only JAX's own kind of key. Both
+        # kinds give the same numbers.
+        for self._generator in (UNROLLED, "threefry2x32"):
+            try:
+                blank = jax.ShapeDtypeStruct(action.shape, action.dtype)
+                self._state_shapes, observation = jax.eval_shape(
+                    lambda a: self._first_step(a), blank
+                )
+                break
+            except Exception as error:
+                failure = error
+        else:
             raise ConfigError(
-                f"env fails on its first reset and step ({one_line(error)}); check env_options, "
+                f"env fails on its first reset and step ({one_line(failure)}); check env_options, "
                 "and that it follows the interface of gymnax 1.1"
-            ) from error
+            ) from failure
         self.spec = Spec(_observation_space(observation, env.observation_space(params)), action)
 
     def reset(self, keys: PRNGKeyArray) -> tuple[PyTree, TimeStep]:
@@ -43,7 +54,6 @@ class GymnaxEnv:
     def step(
         self, state: PyTree, last: Array, action: Array, keys: PRNGKeyArray
     ) -> tuple[PyTree, TimeStep]:
-        """Step each environment, or reset it where its previous timestep was the `last`."""
         stepped = jax.vmap(self._step)(state, action, keys)
         return lax.cond(
             last.any(), lambda: select(last, self.reset(keys), stepped), lambda: stepped
@@ -58,10 +68,11 @@ class GymnaxEnv:
         return self._typed(*self._raw_step(state, action, key))
 
     def _raw_reset(self, key: PRNGKeyArray) -> tuple[PyTree, PyTree]:
-        return (self.env.reset_env if self._is_plain else self.env.reset)(key, self.params)
+        reset = self.env.reset_env if self._is_plain else self.env.reset
+        return reset(self._own(key), self.params)
 
     def _raw_step(self, state: PyTree, action: Array, key: PRNGKeyArray) -> tuple[PyTree, TimeStep]:
-        arguments = (key, state, action, self.params)
+        arguments = (self._own(key), state, action, self.params)
         if self._is_plain:
             observation, state, reward, terminated, _ = self.env.step_env(*arguments)
             truncated = self.env.is_truncated(state, self.params)
@@ -77,8 +88,11 @@ class GymnaxEnv:
             truncated=truncated & ~terminated,
         )
 
+    def _own(self, key: PRNGKeyArray) -> PRNGKeyArray:
+        return jax.random.wrap_key_data(jax.random.key_data(key), impl=self._generator)
+
     def _first_step(self, action: Array) -> tuple[PyTree, PyTree]:
-        key = jax.random.key(0)
+        key = jax.random.key(0, impl=UNROLLED)
         before = jax.tree.map(jnp.asarray, self._raw_reset(key))
         state, timestep = self._raw_step(before[1], action, key)
         # Where `reset_env` writes 0 and `step_env` 0.5, the field is a float.
@@ -93,10 +107,6 @@ class GymnaxEnv:
             (state, _plain(timestep.observation)),
         )
         return state, timestep._replace(observation=observation)
-
-
-def action_of(space: Space) -> jax.ShapeDtypeStruct:
-    return jax.ShapeDtypeStruct(space.shape, space.dtype)
 
 
 def _plain(observation: PyTree) -> PyTree:

@@ -6,14 +6,13 @@ from typing import Any, Generic, NamedTuple, TypeVar
 import jax
 import jax.numpy as jnp
 import optax
-from jax.custom_batching import sequential_vmap
 from jaxtyping import Array, Bool, Float, PRNGKeyArray, PyTree
 
 from jaxrl.core.config import BaseConfig
 from jaxrl.core.records import Metrics, Packed, Parts, TimeStep, Trajectory
 from jaxrl.core.spaces import Box, Space
 from jaxrl.learning.optimizer import build_optimizer
-from jaxrl.networks.building import blank_arguments, build_network
+from jaxrl.networks.building import build_network, init_weights
 from jaxrl.networks.policy import Params, Policy
 from jaxrl.ops.masking import sum_devices
 from jaxrl.ops.statistics import RunningStatistics
@@ -51,15 +50,10 @@ class Agent(Generic[ConfigT]):
         self.optimizer = build_optimizer(config, parts.optimizer)
 
     def init(self, key: PRNGKeyArray) -> LearnerState:
-        # A batched QR, as in an orthogonal initialiser under vmap, deadlocks jax 0.10 on a CPU.
-        @sequential_vmap
-        def init_weights(key: PRNGKeyArray) -> PyTree:
-            return self.network.init(key, *blank_arguments(self.network, self.spec, 1, 1))["params"]
-
         def init_statistics(space: Space) -> RunningStatistics | None:
             return RunningStatistics.init(space.shape) if isinstance(space, Box) else None
 
-        weights, statistics = init_weights(key), None
+        weights, statistics = init_weights(self.network, self.spec, key), None
         if self.config.normalize_observations:
             statistics = jax.tree.map(init_statistics, self.spec.observation)
         return LearnerState(
@@ -134,7 +128,7 @@ class Agent(Generic[ConfigT]):
 
         weights = state.params.weights
         gradients, terms = jax.grad(objective, has_aux=True)(weights)
-        means = jax.tree.map(lambda x: x.reshape(len(x), -1) @ weight.ravel(), terms)
+        means = jax.tree.map(lambda x: jnp.tensordot(x, weight, precision="highest"), terms)
         gradients, means = sum_devices((gradients, means), self.axis_name)
         updates, optimizer_state = self.optimizer.update(gradients, state.optimizer_state, weights)
         params = state.params._replace(weights=optax.apply_updates(weights, updates))

@@ -5,14 +5,15 @@ from typing import Any
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-from jaxtyping import PyTree
+from jax.custom_batching import sequential_vmap
+from jaxtyping import PRNGKeyArray, PyTree
 
 from jaxrl.core.config import BaseConfig
 from jaxrl.core.errors import ConfigError, one_line
 from jaxrl.core.spaces import Box, Discrete, Spec
 from jaxrl.networks.actor_critic import ActorCritic, FeedForward
 from jaxrl.networks.interface import Inputs, Network
-from jaxrl.networks.policy import encode
+from jaxrl.networks.policy import Policy, encode
 from jaxrl.networks.torsos import MLP, MinAtarCNN
 from jaxrl.ops.distributions import Categorical, DiagonalGaussian
 
@@ -68,10 +69,14 @@ def _adapt(config: BaseConfig, spec: Spec, module: nn.Module) -> Network:
 
 
 def _check_outputs(network: Network, spec: Spec) -> None:
-    _, (distribution, value) = _trace(network, spec, lambda: blank_arguments(network, spec, 2, 3))
+    _, (distribution, value) = _trace(network, spec, lambda: _blank_arguments(network, spec, 2, 3))
     wanted = Categorical if isinstance(spec.action, Discrete) else DiagonalGaussian
     shape = (2, 3, spec.action.size)
-    if not isinstance(distribution, wanted) or distribution[0].shape != shape or value.shape != (2, 3):
+    if (
+        not isinstance(distribution, wanted)
+        or distribution[0].shape != shape
+        or value.shape != (2, 3)
+    ):
         raise ConfigError(
             f"network gives {_shapes(distribution)} and values {_shapes(value)} for 2 steps of 3 "
             f"environments, but must give a {wanted.__name__} over A = {spec.action.size} and one "
@@ -79,7 +84,26 @@ def _check_outputs(network: Network, spec: Spec) -> None:
         )
 
 
-def blank_arguments(network: Network, spec: Spec, steps: int, envs: int) -> tuple[PyTree, Inputs]:
+def init_weights(network: Network, spec: Spec, key: PRNGKeyArray) -> PyTree:
+    # A batched QR, as in an orthogonal initialiser under vmap, deadlocks jax 0.10 on a CPU.
+    @sequential_vmap
+    def init(key: PRNGKeyArray) -> PyTree:
+        return network.init(key, *_blank_arguments(network, spec, 1, 1))["params"]
+
+    return init(key)
+
+
+def check_params(policy: Policy) -> None:
+    """Refuse the stacked policies of a mapped run, which would fail deep inside Flax."""
+    like = jax.eval_shape(lambda: init_weights(policy.network, policy.spec, jax.random.key(0)))
+    if _shapes(like) != _shapes(policy.params.weights):
+        raise ConfigError(
+            "policy holds the weights of several runs; map over them with jax.vmap, or pick one "
+            "with jax.tree.map(lambda x: x[0], policy)"
+        )
+
+
+def _blank_arguments(network: Network, spec: Spec, steps: int, envs: int) -> tuple[PyTree, Inputs]:
     """A carry and inputs to initialise `network` on."""
     carry = jax.tree.map(lambda x: jnp.stack([x] * envs), network.initial_carry())
     observation = encode(spec, spec.blank_observation(steps, envs))
@@ -89,20 +113,20 @@ def blank_arguments(network: Network, spec: Spec, steps: int, envs: int) -> tupl
 def _trace(module: nn.Module, spec: Spec, arguments: Any) -> Any:
     """The shapes that `module` returns, found without compiling."""
     try:
-        output, variables = jax.eval_shape(
-            lambda: module.init_with_output(jax.random.key(0), *arguments())
-        )
+        variables = jax.eval_shape(lambda: module.init(jax.random.key(0), *arguments()))
+        if others := sorted(set(variables) - {"params"}):
+            raise ConfigError(
+                f"network keeps {others[0]!r} variables, but jaxrl trains only 'params'; use a "
+                "layer without state, such as LayerNorm"
+            )
+        return jax.eval_shape(lambda variables: module.apply(variables, *arguments()), variables)
+    except ConfigError:
+        raise
     except Exception as error:
         raise ConfigError(
             f"network fails on a batch of observations {spec.observation} ({one_line(error)}); "
             f"it must take that batch and {_FORMS}"
         ) from error
-    if others := sorted(set(variables) - {"params"}):
-        raise ConfigError(
-            f"network keeps {others[0]!r} variables, but jaxrl trains only 'params'; use a layer "
-            "without state, such as LayerNorm"
-        )
-    return output
 
 
 def _shapes(tree: PyTree) -> PyTree:

@@ -33,7 +33,9 @@ def generalized_advantages(
 
     deltas = rewards + _discounted(discounts, values[1:]) - values[:-1]
     rows = masked((deltas, discounts * lambda_), valid)
-    return lax.stop_gradient(lax.scan(step_back, jnp.zeros((), deltas.dtype), rows, reverse=True)[1])
+    return lax.stop_gradient(
+        lax.scan(step_back, jnp.zeros((), deltas.dtype), rows, reverse=True)[1]
+    )
 
 
 def lambda_returns(
@@ -73,7 +75,9 @@ def n_step_returns(
 
     def look_further(_: Array, returns: Array) -> Array:
         longer = rewards + _discounted(discounts, returns[1:])
-        return returns.at[:-1].set(longer if valid is None else jnp.where(valid, longer, values[:-1]))
+        return returns.at[:-1].set(
+            longer if valid is None else jnp.where(valid, longer, values[:-1])
+        )
 
     returns = lax.fori_loop(0, min(n, len(rewards)), look_further, values)
     return lax.stop_gradient(masked(returns[:-1], valid))

@@ -1,18 +1,18 @@
 """The compiled runner: acting, stepping and learning as one XLA program."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jax.sharding import PartitionSpec
+from jax.sharding import NamedSharding, PartitionSpec
 from jaxtyping import Array, Int, PRNGKeyArray
 
 from jaxrl.core.config import BaseConfig
-from jaxrl.core.records import Parts, Result
-from jaxrl.envs.gymnax_adapter import GymnaxEnv
+from jaxrl.core.records import CompiledEnv, Parts, Result
 from jaxrl.ops.masking import masked, sum_devices
 from jaxrl.runners import devices
 from jaxrl.runners.rollout import Actors, init_actors, rollout
@@ -38,7 +38,7 @@ class CompiledRunner:
     runner makes its own mesh.
     """
 
-    def __init__(self, config: BaseConfig, env: GymnaxEnv, parts: Parts) -> None:
+    def __init__(self, config: BaseConfig, env: CompiledEnv, parts: Parts) -> None:
         self.config, self.env, self.mesh = config, env, None
         if parts.axis_name is None and config.num_devices > 1:
             self.mesh = devices.make_mesh(config.num_devices)
@@ -54,7 +54,9 @@ class CompiledRunner:
     def advance(self, state: RunState, updates: Array, new_interval: Array) -> RunState:
         """Run `updates` more updates, after emptying the summary if `new_interval`."""
         shared = PartitionSpec()
-        return self._per_device(self._advance, _LAYOUT, shared, shared)(state, updates, new_interval)
+        return self._per_device(self._advance, _LAYOUT, shared, shared)(
+            state, updates, new_interval
+        )
 
     def train(self, key: PRNGKeyArray) -> Result:
         def interval(state: RunState, updates: Array) -> tuple[RunState, Any]:
@@ -63,14 +65,26 @@ class CompiledRunner:
 
         sizes = np.diff(log_ends(self.config), prepend=0).astype(np.int32)
         state, (step, episodes, means) = lax.scan(interval, self.init(key), sizes)
-        metrics = {"step": step, "episodes": episodes, **jax.tree.map(jnp.transpose, means).unpack()}
+        metrics = {
+            "step": step,
+            "episodes": episodes,
+            **jax.tree.map(jnp.transpose, means).unpack(),
+        }
         return Result(self.algorithm.policy(state.learner.params), state, metrics)
+
+    def place(self, state: RunState) -> RunState:
+        """Put a restored state where `advance` expects it."""
+        if self.mesh is None:
+            return state
+        return jax.device_put(state, jax.tree.map(partial(NamedSharding, self.mesh), _LAYOUT))
 
     def step(self, state: RunState) -> Array:
         dtype = count_dtype(self.config)
         return state.updates.astype(dtype) * dtype.type(self.config.steps_per_update)
 
-    def _per_device(self, function: Callable[..., RunState], *layout: Any) -> Callable[..., RunState]:
+    def _per_device(
+        self, function: Callable[..., RunState], *layout: Any
+    ) -> Callable[..., RunState]:
         if self.mesh is None:
             return function
         # Without the check, this is pmap's model: `learn` does every reduction itself.
@@ -115,7 +129,9 @@ class CompiledRunner:
             summary=state.summary.add(episodes, metrics),
         )
 
-    def _collect_and_learn(self, learner: Any, actors: Actors, origin: Origin, update: Array) -> Any:
+    def _collect_and_learn(
+        self, learner: Any, actors: Actors, origin: Origin, update: Array
+    ) -> Any:
         actors, trajectory, episodes = rollout(
             self.config, self.algorithm, self.env, learner.params, actors, origin, update
         )

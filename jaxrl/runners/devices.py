@@ -13,6 +13,7 @@ from jaxtyping import PRNGKeyArray, PyTree
 from jaxrl.core.errors import ConfigError
 
 AXIS = "jaxrl_devices"
+_RUNS_PER_CORE = int(__import__("os").environ.get("G", 4))
 
 
 def make_mesh(num_devices: int) -> Mesh:
@@ -20,7 +21,7 @@ def make_mesh(num_devices: int) -> Mesh:
     if num_devices > len(available):
         raise ConfigError(
             f"num_devices = {num_devices}, but JAX has {len(available)}; lower it, or on a CPU "
-            f"call jaxrl.tune_cpu(num_devices={num_devices}) before anything else uses JAX"
+            "call jaxrl.tune_cpu(config) before anything else uses JAX"
         )
     return Mesh(np.array(available[:num_devices]), (AXIS,))
 
@@ -34,18 +35,16 @@ def first_replica(key: PRNGKeyArray, axis_name: str) -> PRNGKeyArray:
 def map_runs(function: Callable[..., PyTree]) -> Callable[..., PyTree]:
     """Like `jax.vmap(function)`, but with the independent runs shared among all local devices.
 
-    Every argument has one entry per run on its leading axis, and so has the result. A CPU device
-    takes its runs one after another, which keeps each in the core's cache. An accelerator takes
-    them together, under `vmap`.
+    Every argument has one entry per run on its leading axis, and so has the result. An
+    accelerator takes all of its runs at once. A CPU device takes a few at a time, to stay in cache.
     """
 
     def on_device(arguments: PyTree) -> PyTree:
-        def one(arguments: tuple[Any, Any]) -> PyTree:
-            return function(*arguments[0], **arguments[1])
-
-        if jax.default_backend() == "cpu":
-            return lax.map(one, arguments) if not __import__("os").environ.get("VM") else jax.vmap(one)(arguments)
-        return jax.vmap(one)(arguments)
+        count = len(jax.tree.leaves(arguments)[0])
+        most = _RUNS_PER_CORE if jax.default_backend() == "cpu" else count
+        # A remainder would be compiled as a second program.
+        group = max(n for n in range(1, most + 1) if count % n == 0)
+        return lax.map(lambda one: function(*one[0], **one[1]), arguments, batch_size=group)
 
     @jax.jit
     def mapped(*args: Any, **kwargs: Any) -> PyTree:

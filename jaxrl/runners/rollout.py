@@ -8,8 +8,7 @@ from jax import lax
 from jaxtyping import Array, Int, PyTree
 
 from jaxrl.core.config import BaseConfig
-from jaxrl.core.records import Algorithm, TimeStep, Trajectory
-from jaxrl.envs.gymnax_adapter import GymnaxEnv
+from jaxrl.core.records import Algorithm, CompiledEnv, TimeStep, Trajectory
 from jaxrl.runners.streams import ACT, START, STEP, Origin, key_at
 from jaxrl.runners.summary import Episodes, Tally, tally_episodes
 
@@ -25,7 +24,7 @@ class Actors(NamedTuple):
 
 
 def init_actors(
-    algorithm: Algorithm, env: GymnaxEnv, origin: Origin, numbers: Int[Array, "B"]
+    algorithm: Algorithm, env: CompiledEnv, origin: Origin, numbers: Int[Array, "B"]
 ) -> Actors:
     env_state, timestep = env.reset(key_at(origin, START, numbers, 0))
     carry, tally = jax.vmap(lambda _: (algorithm.init_carry(), Tally.zero()))(numbers)
@@ -35,7 +34,7 @@ def init_actors(
 def rollout(
     config: BaseConfig,
     algorithm: Algorithm,
-    env: GymnaxEnv,
+    env: CompiledEnv,
     params: PyTree,
     actors: Actors,
     origin: Origin,

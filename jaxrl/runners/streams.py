@@ -1,16 +1,19 @@
 """Every random key of a run, by address.
 
-Philox (Salmon et al., 2011) gives independent numbers for any two distinct keys, so a key can
-be the run's random origin plus (stream, position). No key is split or carried, an environment's
-numbers do not depend on the device that it is on, and, unlike JAX's default generator, Philox
-is not a loop on a CPU, where that loop is slow both to compile and to run.
+Threefry (Salmon et al., 2011) gives independent numbers for any two distinct keys, so a key can
+be the run's random origin plus (stream, position). No key is split or carried, and an
+environment's numbers do not depend on the device that it is on.
 """
+
+from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, ArrayLike, PRNGKeyArray, UInt32
 
-GENERATOR = "philox4x32"
+from jaxrl.core.errors import ConfigError
+from jaxrl.ops.threefry import UNROLLED
 
 # Stream `_KINDS * index + kind`, where the index is an environment's or a device's.
 START, STEP, ACT, LEARN = range(4)
@@ -19,11 +22,22 @@ _KINDS = 4
 Origin = UInt32[Array, "2"]
 
 
+def as_key(key: Any) -> PRNGKeyArray:
+    """One typed key, from either kind of JAX key."""
+    if isinstance(key, jax.Array | np.ndarray) and key.dtype == np.uint32 and key.ndim > 0:
+        key = jax.random.wrap_key_data(key)
+    if not (isinstance(key, jax.Array) and jnp.issubdtype(key.dtype, jax.dtypes.prng_key)):
+        raise ConfigError(f"key is {key!r}, but must be a JAX key, such as jax.random.key(0)")
+    if key.ndim:
+        raise ConfigError(f"key has shape {key.shape}, but must be one key; map with jax.vmap")
+    return key
+
+
 def origin_of(key: PRNGKeyArray) -> Origin:
     """Hash the key: the streams of `key(0)` and `key(1)` would otherwise overlap."""
     data = jax.random.key_data(key)
     if data.shape == (2,):
-        key = jax.random.wrap_key_data(data, impl=GENERATOR)
+        key = jax.random.wrap_key_data(data, impl=UNROLLED)
     return jax.random.bits(key, (2,), jnp.uint32)
 
 
@@ -31,4 +45,4 @@ def key_at(origin: Origin, kind: int, index: ArrayLike, position: ArrayLike) -> 
     """Keys in the shape of `index`. Positions wrap around at 2³²."""
     stream = _KINDS * jnp.asarray(index, jnp.uint32) + kind
     offset = jnp.where(jnp.arange(2) == 0, stream[..., None], jnp.asarray(position, jnp.uint32))
-    return jax.random.wrap_key_data(origin + offset, impl=GENERATOR)
+    return jax.random.wrap_key_data(origin + offset, impl=UNROLLED)

@@ -67,7 +67,9 @@ class Summary(NamedTuple):
 
     def add(self, episodes: Episodes, metrics: Packed) -> "Summary":
         """Take in one update."""
-        per_episode = jnp.stack([episodes.score, episodes.length]) / jnp.maximum(episodes.finished, 1)
+        per_episode = jnp.stack([episodes.score, episodes.length]) / jnp.maximum(
+            episodes.finished, 1
+        )
         new, old = jnp.concatenate([per_episode, metrics.array]), self.means.array
         total = self._replace(
             episodes=self.episodes + episodes.finished.astype(self.episodes.dtype),

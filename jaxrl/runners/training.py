@@ -16,9 +16,10 @@ from jaxrl.core.config_files import ConfigSource, read_fields
 from jaxrl.core.errors import ConfigError, unknown
 from jaxrl.core.records import Parts, Result
 from jaxrl.core.settings import settings_of
-from jaxrl.envs.making import make_env
+from jaxrl.envs import make_env
 from jaxrl.runners import devices
 from jaxrl.runners.compiled import CompiledRunner
+from jaxrl.runners.streams import as_key
 
 
 class Train(Protocol):
@@ -57,17 +58,6 @@ def make_train(
         return run(as_key(key), _checked(config, hyperparameters))
 
     return train
-
-
-def as_key(key: Any) -> PRNGKeyArray:
-    """One typed key, from either kind of JAX key."""
-    if isinstance(key, jax.Array | np.ndarray) and key.dtype == np.uint32 and key.ndim > 0:
-        key = jax.random.wrap_key_data(key)
-    if not (isinstance(key, jax.Array) and jnp.issubdtype(key.dtype, jax.dtypes.prng_key)):
-        raise ConfigError(f"key is {key!r}, but must be a JAX key, such as jax.random.key(0)")
-    if key.ndim:
-        raise ConfigError(f"key has shape {key.shape}, but must be one key; map with jax.vmap")
-    return key
 
 
 def _as_config(config_class: type[BaseConfig], source: BaseConfig | ConfigSource) -> BaseConfig:

@@ -1,4 +1,4 @@
-"""From a name or a user's object, and `env_options`, to an adapted environment."""
+"""Building a gymnax environment, with `env_options` checked and applied."""
 
 import dataclasses
 import inspect
@@ -14,7 +14,7 @@ from jaxrl.core.settings import Setting
 from jaxrl.envs.gymnax_adapter import GymnaxEnv
 
 
-def make_env(env: Any, options: Mapping[str, Any]) -> GymnaxEnv:
+def make_gymnax_env(env: Any, options: Mapping[str, Any]) -> GymnaxEnv:
     """`env` is a gymnax name, a gymnax environment, or the pair that `gymnax.make` returns."""
     # Constructors and spaces make arrays, which must be concrete even inside a user's `jit`.
     with jax.core.eval_context():
@@ -47,7 +47,9 @@ def _construct(name: str, arguments: dict[str, Any]) -> tuple[Any, Any]:
 
 
 def _with_options(params: Any, options: Mapping[str, Any], arguments: list[str]) -> Any:
-    fields = [f.name for f in dataclasses.fields(params)] if dataclasses.is_dataclass(params) else []
+    fields = (
+        [f.name for f in dataclasses.fields(params)] if dataclasses.is_dataclass(params) else []
+    )
     changes = {}
     for name, value in options.items():
         if name in fields and name not in arguments:

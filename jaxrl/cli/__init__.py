@@ -1,0 +1,70 @@
+"""The `jaxrl` command. `--help` and `list` import no JAX."""
+
+import argparse
+import sys
+import tomllib
+from collections.abc import Sequence
+from typing import NoReturn
+
+import jaxrl
+from jaxrl.core.config_files import presets
+from jaxrl.core.errors import ConfigError, DivergedError, unknown
+
+__all__ = ["main"]
+
+_COMMANDS = {
+    "train": "train a preset or a TOML config; `jaxrl train PRESET --help` lists its settings",
+    "list": "list the presets, or with `envs` the environments",
+}
+
+
+class Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise ConfigError(f"{message}; see `{self.prog} --help`")
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run a command. Exits with 2 on bad input, 1 on a failed run and 130 on Ctrl-C."""
+    try:
+        _dispatch(list(sys.argv[1:] if argv is None else argv))
+    except (ConfigError, DivergedError, OSError) as error:
+        print(f"jaxrl: error: {' '.join(str(error).splitlines())}", file=sys.stderr)
+        return 2 if isinstance(error, ConfigError) else 1
+    except KeyboardInterrupt:
+        print("jaxrl: interrupted; run the same command to resume", file=sys.stderr)
+        return 130
+    return 0
+
+
+def _dispatch(argv: list[str]) -> None:
+    parser = Parser(
+        prog="jaxrl",
+        description="Functional reinforcement learning on JAX.",
+        epilog="commands:\n" + "\n".join(f"  {name:7}{text}" for name, text in _COMMANDS.items()),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("--version", action="version", version=f"jaxrl {jaxrl.__version__}")
+    parser.add_argument("command", help=" or ".join(_COMMANDS))
+    command = parser.parse_args(argv[:1]).command
+    if command == "train":
+        from jaxrl.cli.train import train
+
+        train(argv[1:])
+    elif command == "list":
+        _list(argv[1:])
+    else:
+        raise unknown("command", command, _COMMANDS)
+
+
+def _list(argv: list[str]) -> None:
+    parser = Parser(prog="jaxrl list", description=_COMMANDS["list"])
+    parser.add_argument("what", nargs="?", choices=("presets", "envs"), default="presets")
+    if parser.parse_args(argv).what == "envs":
+        import gymnax
+
+        print("\n".join(sorted(gymnax.registered_envs)))
+        return
+    for name, path in presets().items():
+        text = path.read_text(encoding="utf-8")
+        summary = text.partition("\n")[0].removeprefix("# ")
+        print(f"{name:28}{tomllib.loads(text)['total_steps']:>11,} steps  {summary}")

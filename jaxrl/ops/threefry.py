@@ -1,0 +1,58 @@
+"""JAX's default random generator, bit for bit, without its loop.
+
+On a CPU, JAX writes the rounds of Threefry-2x32 (Salmon et al., 2011) as a loop. That makes a
+dozen kernels of every draw, each compiled and dispatched by itself. Written out, a draw fuses
+into one. JAX's Philox has no loop either, but fails to compile on several devices (0.10, 0.11).
+"""
+
+import math
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.extend.random import define_prng_impl
+from jaxtyping import Array
+
+_ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
+_PARITY = np.uint32(0x1BD11BDA)
+
+
+@jax.jit
+def _hash(key: Array, counter: Array) -> tuple[Array, Array]:
+    """Twenty rounds on the 64-bit counters `(0, counter)`."""
+    words = (key[0], key[1], key[0] ^ key[1] ^ _PARITY)
+    x, y = words[0], counter + words[1]
+    for group in range(1, 6):
+        for bits in _ROTATIONS[(group - 1) % 2]:
+            x = x + y
+            y = x ^ (y << bits | y >> (32 - bits))
+        x, y = x + words[group % 3], y + words[(group + 1) % 3] + group
+    return x, y
+
+
+def _counters(shape: tuple[int, ...]) -> Array:
+    return lax.iota(np.uint32, math.prod(shape)).reshape(shape)
+
+
+def _fold_in(key: Array, data: Array) -> Array:
+    x, y = _hash(key, jnp.asarray(data, np.uint32)[..., None])
+    return jnp.where(jnp.arange(2) == 0, x, y)
+
+
+def _random_bits(key: Array, width: int, shape: tuple[int, ...]) -> Array:
+    x, y = _hash(key, _counters(shape))
+    if width == 64:
+        return x.astype(np.uint64) << 32 | y
+    return (x ^ y).astype(f"uint{width}")
+
+
+UNROLLED = define_prng_impl(
+    key_shape=(2,),
+    seed=lambda seed: jax.random.key_data(jax.random.key(seed, impl="threefry2x32")),
+    split=lambda key, shape: _fold_in(key, _counters(shape)),
+    random_bits=_random_bits,
+    fold_in=_fold_in,
+    name="jaxrl_unrolled_threefry",
+    tag="ufry",
+)

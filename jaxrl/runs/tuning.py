@@ -1,0 +1,52 @@
+"""Setting up XLA's CPU backend for a run, before it starts."""
+
+import os
+import warnings
+
+import jax
+from jax._src import xla_bridge
+
+from jaxrl.core.config import BaseConfig
+from jaxrl.core.config_files import ConfigSource
+from jaxrl.core.settings import Setting
+from jaxrl.runs.configs import load_config
+
+# Up to this many multiplications per layer and gradient step (512 rows of 64 x 64), handing work
+# to another thread takes longer than doing it.
+_SMALL_LAYER = 2**21
+
+_applied: tuple[int, bool] | None = None
+
+
+def tune_cpu(config: BaseConfig | ConfigSource, *, num_runs: int = 1) -> None:
+    """Make JAX's CPU backend fast for `config`, as `jaxrl train` does. Call it before using JAX.
+
+    It allows 512-bit vectors, keeps a small network on one thread, and makes as many CPU devices
+    as `config.num_devices` asks for. With `num_runs`, it makes one per core for `map_runs`.
+    It lasts for the whole process, and leaves alone whatever you have set yourself.
+    """
+    global _applied
+    settings = load_config(config)
+    num_runs = Setting("", name="num_runs", kind=int, at_least=1).check(num_runs)
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    num_devices = max(settings.num_devices, min(num_runs, cores or 1))
+    width = max(settings.hidden_sizes, default=1)
+    is_small = settings.network == "mlp" and settings.minibatch_size * width**2 <= _SMALL_LAYER
+
+    if xla_bridge.backends_are_initialized():
+        if _applied != (num_devices, is_small):
+            warnings.warn(
+                "tune_cpu has no effect, because JAX has already started; restart Python and "
+                "call it before making any array or key",
+                stacklevel=2,
+            )
+        return
+    _applied = (num_devices, is_small)
+    flags = os.environ.get("XLA_FLAGS", "")
+    if "xla_cpu_prefer_vector_width" not in flags:
+        os.environ["XLA_FLAGS"] = f"{flags} --xla_cpu_prefer_vector_width=512".strip()
+    if is_small:
+        os.environ.setdefault("PJRT_NPROC", "1")
+    has_count = "host_platform_device_count" in flags or jax.config.jax_num_cpu_devices > 0
+    if num_devices > 1 and not has_count:
+        jax.config.update("jax_num_cpu_devices", num_devices)
