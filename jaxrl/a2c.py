@@ -28,9 +28,9 @@ class Config(BaseConfig):
     algorithm = "a2c"
 
     num_envs: int = 8
-    rollout_length: int = 16
-    learning_rate: float = 2e-3
-    entropy_coef: float = 0.001
+    rollout_length: int = 64
+    learning_rate: float = 3e-3
+    entropy_coef: float = 0.0
     gae_lambda: float = setting(
         1.0, "0 is the one-step TD error, 1 the whole rollout's return.", at_least=0, at_most=1
     )

@@ -31,7 +31,7 @@ def add_flags(
             extra["action"] = "extend"
         group.add_argument(
             flag_of(name),
-            nargs=_NUM_WORDS.get(setting.kind),  # type: ignore[arg-type]
+            nargs=_NUM_WORDS.get(setting.kind),
             metavar="|".join(setting.choices) or _METAVARS.get(setting.kind, "NAME"),
             default=argparse.SUPPRESS,
             help=f"{setting.doc} [{current[name]}]".replace("%", "%%"),

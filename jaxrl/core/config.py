@@ -66,9 +66,10 @@ class BaseConfig:
 
     def __new__(cls, /, *args: Any, **fields: Any) -> Self:
         # The generated __init__ would refuse these too, but without the nearest match.
+        known = settings_of(cls)
         for name in fields:
-            if name not in settings_of(cls):
-                raise unknown(f"{cls.algorithm} setting", name, settings_of(cls))
+            if name not in known:
+                raise unknown(f"{cls.algorithm} setting", name, known)
         return super().__new__(cls)
 
     def __post_init__(self) -> None:

@@ -1,7 +1,6 @@
 """Declaring a setting, and checking a value against its declaration."""
 
 import dataclasses
-import functools
 import math
 import typing
 from collections.abc import Mapping, Sequence
@@ -87,7 +86,6 @@ def setting(default: Any, doc: str, **limits: Any) -> Any:
     return dataclasses.field(default=default, metadata=metadata)
 
 
-@functools.cache
 def settings_of(config_class: type) -> dict[str, Setting]:
     """Every setting of a config class. A subclass that only changes a default keeps the limits."""
     declared = {

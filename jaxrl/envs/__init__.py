@@ -17,7 +17,7 @@ def make_env(env: Any, options: Mapping[str, Any]) -> CompiledEnv:
     return (_make_cached if is_plain else _make)(env, items)
 
 
-def _make(env: Any, items: tuple[tuple[str, type, Any], ...]) -> CompiledEnv:
+def _make(env: Any, items: Any) -> CompiledEnv:
     # gymnax takes seconds to import, and loads matplotlib.
     from jaxrl.envs.gymnax_options import make_gymnax_env
 

@@ -47,6 +47,10 @@ class GymnaxEnv:
                 "and that it follows the interface of gymnax 1.1"
             ) from failure
         self.spec = Spec(_observation_space(observation, env.observation_space(params)), action)
+        # MinAtar's floats are all 0 or 1. A rollout of booleans is a quarter of the size, and
+        # `encode` turns them back before any network sees them.
+        is_minatar = type(env).__module__.startswith("gymnax.environments.minatar.")
+        self._stored = Box(observation.shape, "bool") if is_minatar else self.spec.observation
 
     def reset(self, keys: PRNGKeyArray) -> tuple[PyTree, TimeStep]:
         return jax.vmap(self._reset)(keys)
@@ -103,7 +107,7 @@ class GymnaxEnv:
         """Give resets and steps the same types, as loops and branches require."""
         state, observation = jax.tree.map(
             lambda like, x: jnp.asarray(x, like.dtype),
-            (self._state_shapes, self.spec.observation),
+            (self._state_shapes, self._stored),
             (state, _plain(timestep.observation)),
         )
         return state, timestep._replace(observation=observation)

@@ -79,7 +79,7 @@ class Agent(Generic[ConfigT]):
         so_far = carry.discounted_return
         if self.config.normalize_returns:
             so_far = jnp.where(timestep.first, 0, self.config.gamma * so_far + timestep.reward)
-        extras = Extras(distribution.log_prob(action), value, so_far)  # type: ignore[arg-type]
+        extras = Extras(distribution.log_prob(action), value, so_far)
         return action, Carry(memory, so_far), extras
 
     def rewards_and_discounts(

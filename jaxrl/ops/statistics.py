@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, ScalarLike, Shaped
+from jaxtyping import Array, Bool, Float, Shaped
 
 from jaxrl.ops.masking import masked, sum_devices
 
@@ -84,9 +84,7 @@ class RunningStatistics(NamedTuple):
         """`sqrt(variance + 1e-8)`, which is safe to divide by."""
         return jnp.sqrt(self.variance + _EPSILON)
 
-    def normalize(
-        self, x: Shaped[Array, "..."], *, limit: ScalarLike = jnp.inf
-    ) -> Float[Array, "..."]:
+    def normalize(self, x: Shaped[Array, "..."], *, limit: float = jnp.inf) -> Float[Array, "..."]:
         """`(x - mean) / std`, clipped to `±limit`."""
         return jnp.clip((x - self.mean) / self.std, -limit, limit)
 

@@ -63,7 +63,7 @@ class CompiledRunner:
             state = self.advance(state, updates, jnp.array(True))
             return state, (self.step(state), state.summary.episodes, state.summary.report())
 
-        sizes = np.diff(log_ends(self.config), prepend=0).astype(np.int32)
+        sizes = jnp.array(np.diff(log_ends(self.config), prepend=0), jnp.int32)
         state, (step, episodes, means) = lax.scan(interval, self.init(key), sizes)
         metrics = {
             "step": step,

@@ -92,7 +92,8 @@ def _over_axis(config: BaseConfig, axis_name: str) -> BaseConfig:
 
 
 def _checked(config: BaseConfig, hyperparameters: Mapping[str, Any]) -> dict[str, Any]:
-    settings, checked = settings_of(type(config)), {}
+    settings = settings_of(type(config))
+    checked: dict[str, Any] = {}
     for name, value in hyperparameters.items():
         if name not in settings:
             raise unknown(f"{config.algorithm} setting", name, settings)

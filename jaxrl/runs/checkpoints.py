@@ -80,7 +80,7 @@ def unflatten(arrays: Arrays, like: PyTree, prefix: str) -> PyTree:
             return Packed(jnp.array([fetch(f"{name}.{n}", ()) for n in x.names]), x.names)
         if _is_key(x):
             data = fetch(name, jax.eval_shape(jax.random.key_data, x).shape)
-            return jax.random.wrap_key_data(data, dtype=x.dtype)
+            return jax.random.wrap_key_data(jnp.array(data), dtype=x.dtype)
         return jnp.array(fetch(name, x.shape), x.dtype)
 
     return jax.tree.map_with_path(restore, like, is_leaf=_is_packed)

@@ -37,7 +37,7 @@ def tune_cpu(config: BaseConfig | ConfigSource, *, num_runs: int = 1) -> None:
         if _applied != (num_devices, is_small):
             warnings.warn(
                 "tune_cpu has no effect, because JAX has already started; restart Python and "
-                "call it before making any array or key",
+                "call it before making any array or key, or importing gymnax",
                 stacklevel=2,
             )
         return
@@ -47,6 +47,8 @@ def tune_cpu(config: BaseConfig | ConfigSource, *, num_runs: int = 1) -> None:
         os.environ["XLA_FLAGS"] = f"{flags} --xla_cpu_prefer_vector_width=512".strip()
     if is_small:
         os.environ.setdefault("PJRT_NPROC", "1")
-    has_count = "host_platform_device_count" in flags or jax.config.jax_num_cpu_devices > 0
+    has_count = (
+        "host_platform_device_count" in flags or jax.config.values["jax_num_cpu_devices"] > 0
+    )
     if num_devices > 1 and not has_count:
         jax.config.update("jax_num_cpu_devices", num_devices)

@@ -1,0 +1,30 @@
+"""Each peer's own virtual environment, installed from PyPI on first use."""
+
+import subprocess
+import sys
+import venv
+from pathlib import Path
+
+ROOT = Path(__file__).parent / ".peers"
+
+REQUIREMENTS = {
+    # Rejax does not run on newer gymnax or JAX.
+    "rejax": ["rejax==0.1.3", "gymnax==0.0.9", "jax==0.6.2"],
+    "sb3": ["stable-baselines3==2.9.2", "torch==2.13.0", "minatar==1.0.15"],
+}
+
+
+def python_for(library: str) -> str:
+    if library == "jaxrl":
+        return sys.executable
+    folder, wanted = ROOT / library, "\n".join(REQUIREMENTS[library])
+    python, installed = folder / "bin" / "python", folder / "installed.txt"
+    if not installed.exists() or installed.read_text() != wanted:
+        print(f"installing {library} into {folder}", file=sys.stderr)
+        venv.create(folder, clear=True, with_pip=True, symlinks=True)
+        command = [python, "-m", "pip", "install", "--quiet", *REQUIREMENTS[library]]
+        done = subprocess.run(command, capture_output=True, text=True)
+        if done.returncode:
+            sys.exit(f"could not install {library} (--no-peers skips it):\n{done.stderr}")
+        installed.write_text(wanted)
+    return str(python)

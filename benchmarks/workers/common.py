@@ -1,0 +1,45 @@
+"""What the workers share. Each runs in its library's own environment, on a job given as JSON."""
+
+import json
+import resource
+import sys
+import time
+from collections.abc import Callable
+from importlib.metadata import version
+from typing import Any
+
+EPISODES = 100
+
+# Settings that no peer worker passes on. A preset that changes one would not be the same work.
+_ASSUMED = {
+    "network": "mlp",
+    "recurrent": "none",
+    "shared_network": False,
+    "optimizer": "adam",
+    "anneal_learning_rate": True,
+    "normalize_observations": False,
+    "normalize_returns": False,
+    "env_options": {},
+}
+
+
+def read_job() -> tuple[dict[str, Any], list[int]]:
+    job = json.loads(sys.argv[1])
+    for name, value in _ASSUMED.items():
+        if job["settings"][name] != value:
+            sys.exit(f"the workers assume {name} = {value!r}")
+    return job["settings"], job["seeds"]
+
+
+def timed(function: Callable[[], Any]) -> tuple[Any, float]:
+    start = time.perf_counter()
+    return function(), time.perf_counter() - start
+
+
+def peak_mib() -> float:
+    unit = 2**20 if sys.platform == "darwin" else 2**10
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / unit
+
+
+def finish(packages: list[str], **figures: Any) -> None:
+    print(json.dumps(figures | {"versions": {name: version(name) for name in packages}}))

@@ -1,0 +1,40 @@
+"""jaxrl, by its public interface and tuned as the command line tunes it."""
+
+import importlib
+
+import jax
+import numpy as np
+from common import EPISODES, finish, peak_mib, read_job, timed
+
+import jaxrl
+
+settings, seeds = read_job()
+config = jaxrl.load_config(settings)
+jaxrl.tune_cpu(config, num_runs=len(seeds))
+importlib.import_module("gymnax")  # No library's imports are timed.
+keys = jax.vmap(jax.random.key)(np.array(seeds))
+argument = keys if len(seeds) > 1 else keys[0]
+
+
+def build() -> jax.stages.Compiled:
+    train = getattr(jaxrl, config.algorithm).make_train(config)
+    return jax.jit(jaxrl.map_runs(train) if len(seeds) > 1 else train).lower(argument).compile()
+
+
+def score(policy: jaxrl.Policy) -> jax.Array:
+    key = jax.random.key(2**31)
+    return jaxrl.evaluate(policy, config.env, key, num_episodes=EPISODES).returns.mean()
+
+
+program, compile_seconds = timed(build)
+result, seconds = timed(lambda: jax.block_until_ready(program(argument)))
+# jaxrl spends a row on each reset and the peers do not, so those rows are not counted.
+steps = config.total_steps * len(seeds) - int(result.metrics["episodes"].sum())
+finish(
+    ["jaxrl", "jax", "flax", "optax", "gymnax"],
+    device=jax.devices()[0].device_kind,
+    compile_seconds=compile_seconds,
+    steps_per_second=steps / seconds,
+    peak_mib=peak_mib(),
+    returns=np.ravel((jax.vmap(score) if len(seeds) > 1 else score)(result.policy)).tolist(),
+)
