@@ -1,0 +1,101 @@
+import re
+
+import pytest
+
+import jaxrl
+from jaxrl.cli import main, train
+from jaxrl.core.config_files import presets
+from tests.helpers import python
+
+
+@pytest.fixture
+def requested(monkeypatch):
+    """The config and folder that a command would train."""
+
+    def parse(line):
+        calls = []
+        monkeypatch.setattr(train, "_run", lambda *arguments: calls.append(arguments))
+        assert main(line.split()) == 0
+        return calls[0]
+
+    return parse
+
+
+def test_train_solves_cartpole_from_any_folder(tmp_path):
+    done = python("-m", "jaxrl", "train", "a2c/cartpole", cwd=tmp_path)
+    assert done.returncode == 0, done.stderr
+    assert float(re.match(r"return (\S+)", done.stdout)[1]) >= 475
+    assert all(line.startswith("a2c CartPole-v1") for line in done.stderr.splitlines())
+    (folder,) = (tmp_path / "runs").iterdir()
+    assert {"config.toml", "metrics.csv", "checkpoints"} < {path.name for path in folder.iterdir()}
+
+
+def test_flags_reach_every_kind_of_setting(requested):
+    config, folder = requested(
+        "train a2c/salina --total-steps 1e6 --learning_rate=3e-4 --hidden-sizes 5,6 7 --run-dir a_b "
+        "--shared-network --timeout-is-terminal False --max-grad-norm inf --recurrent gru "
+        "--env-options gravity=-2.5 --env-options tau=1"
+    )
+    assert folder == "a_b"
+    assert config == jaxrl.load_config(
+        "a2c/salina",
+        total_steps=1_000_000,
+        learning_rate=3e-4,
+        hidden_sizes=(5, 6, 7),
+        shared_network=True,
+        timeout_is_terminal=False,
+        recurrent="gru",
+        env_options={"max_steps_in_episode": 100, "gravity": -2.5, "tau": 1},
+    )
+
+
+def test_the_default_folder_follows_the_settings(requested):
+    a, b, c = (requested(f"train ppo/cartpole --seed {seed}")[1] for seed in (0, 0, 1))
+    assert a == b != c
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("", "required: command"),
+        ("trian", "did you mean 'train'"),
+        ("list everything", "invalid choice"),
+        ("train", "required: PRESET_OR_TOML"),
+        ("train --seed 1 a2c/cartpole", "must come first"),
+        ("train a2c/cartpol", "did you mean 'a2c/cartpole'"),
+        ("train a2c/cartpole extra", "unexpected argument 'extra'"),
+        ("train a2c/cartpole --learing-rate 1", "did you mean '--learning-rate'"),
+        ("train a2c/cartpole --gamma", "expected one argument"),
+        ("train a2c/cartpole --gamma high", "gamma is 'high', but must be a number"),
+        ("train a2c/cartpole --learning-rate -1e-3", "learning_rate is -0.001, but must be at least"),
+        ("train a2c/cartpole --shared-network maybe", "must be true or false"),
+        ("train a2c/cartpole --env-options gravity", "NAME=VALUE"),
+        ("train a2c/cartpole --env Cartpole", "did you mean 'CartPole-v1'"),
+        ("train a2c/cartpole --total-steps 5", "less than one update"),
+        ("train ppo/cartpole --num-minibatches 7", "does not divide"),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:tune_cpu")
+def test_bad_input_prints_one_line_and_exits_2(line, message, capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert main(line.split()) == 2
+    (printed,) = capsys.readouterr().err.splitlines()
+    assert message in printed
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.filterwarnings("ignore:tune_cpu")
+def test_a_diverged_run_exits_1(tmp_path, capsys):
+    line = f"train a2c/pendulum --env-options g=inf --run-dir {tmp_path}"
+    assert main(line.split()) == 1
+    assert "non-finite at step 128" in capsys.readouterr().err.splitlines()[-1]
+
+
+def test_list_and_help(capsys):
+    assert main(["list"]) == 0
+    assert [line.split()[0] for line in capsys.readouterr().out.splitlines()] == list(presets())
+    assert main(["list", "envs"]) == 0
+    assert "Breakout-MinAtar" in capsys.readouterr().out
+    with pytest.raises(SystemExit, match="0"):
+        main(["train", "ppo/breakout", "--help"])
+    assert re.search(r"--num-minibatches N\s+Gradient steps per pass. \[8\]", capsys.readouterr().out)

@@ -1,0 +1,37 @@
+import jax
+import pytest
+from hypothesis import settings
+
+import jaxrl
+
+jax.config.update("jax_num_cpu_devices", 4)
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(params=["a2c", "ppo"])
+def algorithm(request):
+    """Every algorithm's module. A new algorithm is added here, and gets all of these tests."""
+    return getattr(jaxrl, request.param)
+
+
+@pytest.fixture
+def compiles():
+    """A list that grows by one for each program that XLA compiles."""
+    seen = []
+
+    def listen(event, duration, **details):
+        if event.endswith("backend_compile_duration"):
+            seen.append(details.get("fun_name"))
+
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    yield seen
+    jax.monitoring.unregister_event_duration_listener(listen)
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _free_compiled_programs():
+    # Every kernel holds memory maps, and Linux allows a process only 65,530 of them.
+    yield
+    jax.clear_caches()

@@ -1,0 +1,185 @@
+"""Tiny environments with known answers, and shortcuts that several test files share."""
+
+import dataclasses
+import os
+import subprocess
+import sys
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import struct
+from gymnax.environments import environment, spaces
+
+from jaxrl.core.records import Parts
+from jaxrl.envs import make_env
+from jaxrl.runners.compiled import CompiledRunner
+from jaxrl.runners.rollout import rollout
+
+KEY = jax.random.key(0)
+
+
+@struct.dataclass
+class State(environment.EnvState):
+    cue: jax.Array
+
+
+@struct.dataclass
+class Params(environment.EnvParams):
+    max_steps_in_episode: int = 1000
+    terminate_at: int = 1000
+    reward: float = 1.0
+
+
+class Constant(environment.Environment):
+    """Pays `reward` on every step, and always looks the same."""
+
+    @property
+    def default_params(self):
+        return Params()
+
+    def reset_env(self, key, params):
+        state = State(time=0, cue=jax.random.bernoulli(key).astype(jnp.int32))
+        return self.look(state, params), state
+
+    def step_env(self, key, state, action, params):
+        state = state.replace(time=state.time + 1)
+        reward = self.pay(key, state, action, params)
+        return self.look(state, params), state, reward, self.ends(state, params), {}
+
+    def look(self, state, params):
+        return jnp.ones(1)
+
+    def pay(self, key, state, action, params):
+        return params.reward
+
+    def ends(self, state, params):
+        return state.time >= params.terminate_at
+
+    def action_space(self, params):
+        return spaces.Discrete(2)
+
+    def observation_space(self, params):
+        return spaces.Box(0, 1, (1,))
+
+
+class Clock(Constant):
+    """Shows the time."""
+
+    def look(self, state, params):
+        return jnp.asarray(state.time, jnp.float32)[None]
+
+
+class Memory(Constant):
+    """Shows a cue once, and pays 1 for repeating it on the fourth step. Guessing earns 0.5."""
+
+    def look(self, state, params):
+        return jnp.array([(state.time == 0) * (2.0 * state.cue - 1), state.time / 4])
+
+    def pay(self, key, state, action, params):
+        return (state.time == 4) & (action == state.cue)
+
+    def ends(self, state, params):
+        return state.time >= 4
+
+
+class ShortOrLong(Constant):
+    """Half of the episodes last 1 step, and half 20."""
+
+    def ends(self, state, params):
+        return state.time >= 1 + 19 * state.cue
+
+
+class Target(Constant):
+    """One step, which pays most for the action [[0.5, -0.5]]."""
+
+    def pay(self, key, state, action, params):
+        assert action.shape == (1, 2)
+        return -jnp.square(action - jnp.array([[0.5, -0.5]])).sum()
+
+    def ends(self, state, params):
+        return True
+
+    def action_space(self, params):
+        return spaces.Box(-1.0, 1.0, (1, 2))
+
+
+class Structured(Constant):
+    """Shows its cue as the discrete entry of a dict, and pays for repeating it."""
+
+    def look(self, state, params):
+        return {"cue": state.cue, "noise": (jnp.ones((2, 2), jnp.uint8), jnp.zeros(()))}
+
+    def pay(self, key, state, action, params):
+        return action == state.cue
+
+    def ends(self, state, params):
+        return True
+
+    def observation_space(self, params):
+        return spaces.Dict({"cue": spaces.Discrete(2)})
+
+
+class Poisoned(Clock):
+    """Pays NaN on step `terminate_at`."""
+
+    def pay(self, key, state, action, params):
+        return jnp.where(state.time == params.terminate_at, jnp.nan, 1.0)
+
+
+def small(algorithm, updates=4, **changes):
+    """A config that trains in no time."""
+    fields = {"num_envs": 4, "rollout_length": 16, "hidden_sizes": (8,), "recurrent_size": 8}
+    fields |= changes
+    fields.setdefault("total_steps", updates * fields["num_envs"] * fields["rollout_length"])
+    return algorithm.Config(**fields)
+
+
+def full_batch(config):
+    """One gradient step per update, on all rows."""
+    if hasattr(config, "num_minibatches"):
+        return dataclasses.replace(config, num_minibatches=1, num_epochs=1)
+    return config
+
+
+def runner_of(config, env=None, **parts):
+    adapted = make_env(env or config.env, config.env_options)
+    return CompiledRunner(config, adapted, Parts(adapted.spec, **parts))
+
+
+def collect(runner, warm_up=0):
+    """A learner's state after `warm_up` updates, and the trajectory that it would learn from."""
+
+    @jax.jit
+    def run(key):
+        state = runner.init(key)
+        if warm_up:
+            state = runner.advance(state, warm_up, jnp.array(True))
+        parts = (runner.config, runner.algorithm, runner.env, state.learner.params)
+        return state.learner, rollout(*parts, state.actors, state.origin, state.updates)[1]
+
+    return run(KEY)
+
+
+def assert_same(a, b):
+    jax.tree.map(np.testing.assert_array_equal, a, b)
+
+
+def assert_close(a, b, tolerance=1e-5):
+    jax.tree.map(lambda x, y: np.testing.assert_allclose(x, y, tolerance, tolerance), a, b)
+
+
+def member(tree, index):
+    return jax.tree.map(lambda x: np.asarray(x)[index], tree)
+
+
+def clean_environment():
+    return {k: v for k, v in os.environ.items() if k not in ("XLA_FLAGS", "PJRT_NPROC")}
+
+
+def python(*arguments, cwd=None):
+    """Run a fresh interpreter."""
+    command = [sys.executable, *map(str, arguments)]
+    return subprocess.run(
+        command, cwd=cwd, env=clean_environment(), capture_output=True, text=True, timeout=600
+    )

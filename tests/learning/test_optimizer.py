@@ -1,0 +1,37 @@
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+
+import jaxrl
+from jaxrl.learning.optimizer import build_optimizer
+from tests.helpers import assert_close, small
+
+
+def steps(config, gradient, count=1, own=None):
+    optimizer, gradient = build_optimizer(config, own), {"w": jnp.array(gradient)}
+    state, updates = optimizer.init(gradient), []
+    for _ in range(count):
+        update, state = optimizer.update(gradient, state, gradient)
+        updates.append(update["w"])
+    return np.array(updates)
+
+
+@pytest.mark.parametrize(("anneal", "rates"), [(True, [4, 3, 2, 1]), (False, [4, 4, 4, 4])])
+def test_annealing_spans_every_gradient_step(anneal, rates):
+    # On a constant gradient, Adam's step is its learning rate.
+    config = small(
+        jaxrl.ppo, 1, num_epochs=2, num_minibatches=2, learning_rate=4, anneal_learning_rate=anneal
+    )
+    assert_close(steps(config, 0.3, 4), -np.array(rates), 1e-3)
+
+
+def test_rmsprop_has_epsilon_outside_the_root():
+    config = small(jaxrl.a2c, optimizer="rmsprop", optimizer_eps=0.01, learning_rate=1)
+    assert_close(steps(config, 0.3), np.array([-0.3 / (0.03 + 0.01)]))
+
+
+def test_clipping_scales_the_whole_gradient():
+    config = small(jaxrl.a2c, max_grad_norm=1, optimizer_eps=1, learning_rate=1)
+    assert_close(steps(config, [3.0, 4.0]), -np.array([[0.6 / 1.6, 0.8 / 1.8]]))
+    assert_close(steps(config, [3.0, 4.0], own=optax.sgd(1)), -np.array([[0.6, 0.8]]))

@@ -1,0 +1,35 @@
+import pytest
+
+import jaxrl
+from tests.helpers import KEY, python
+
+REPORT = """
+import os, jax, jaxrl
+{}
+print(len(jax.devices()), os.environ.get("PJRT_NPROC"), os.environ["XLA_FLAGS"])
+{}
+"""
+
+
+@pytest.mark.parametrize(
+    ("call", "expected"),
+    [
+        ("jaxrl.tune_cpu('ppo/cartpole')", "1 1 --xla_cpu_prefer_vector_width=512"),
+        ("jaxrl.tune_cpu({'algorithm': 'a2c', 'num_devices': 4})", "4 1 --xla"),
+        ("os.cpu_count = lambda: 3; os.sched_getaffinity = lambda _: range(3); "
+         "jaxrl.tune_cpu('ppo/breakout', num_runs=16)", "3 None --xla"),
+        ("os.environ.update(PJRT_NPROC='5', XLA_FLAGS='--xla_cpu_prefer_vector_width=128'); "
+         "jaxrl.tune_cpu('ppo/cartpole')", "1 5 --xla_cpu_prefer_vector_width=128\n"),
+    ],
+    ids=["small", "devices", "many runs", "the user's own"],
+)
+def test_tuning_fits_the_run_and_can_be_repeated(call, expected):
+    done = python("-c", REPORT.format(call, call))
+    assert done.stdout.startswith(expected)
+    assert "Warning" not in done.stderr
+
+
+def test_tuning_too_late_warns():
+    KEY.block_until_ready()
+    with pytest.warns(UserWarning, match="JAX has already started"):
+        jaxrl.tune_cpu("ppo/cartpole")

@@ -1,0 +1,71 @@
+import dataclasses
+import json
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+
+import jaxrl
+from jaxrl.cli import main, train
+from jaxrl.core.settings import settings_of
+from tests.helpers import python
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(encoding="utf-8"), re.S | re.M)
+
+
+def pages_with(language):
+    return [pytest.param(page, id=page.name) for page in PAGES if blocks(page, language)]
+
+
+@pytest.mark.parametrize("page", pages_with("python"))
+def test_a_pages_examples_run_in_order(page, tmp_path):
+    done = python("-c", "\n".join(blocks(page, "python")), cwd=tmp_path)
+    assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.parametrize("page", pages_with("py"))
+def test_examples_that_need_a_new_process_run_alone(page):
+    for block in blocks(page, "py"):
+        done = python("-W", "error::UserWarning", "-c", block)
+        assert done.returncode == 0, done.stderr
+
+
+def test_the_commands_and_configs_in_the_docs_are_accepted(tmp_path, monkeypatch):
+    (config,) = [block for page in PAGES for block in blocks(page, "toml")]
+    (tmp_path / "my.toml").write_text(config)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(train, "_run", lambda config, _: jaxrl.ppo.make_train({"env_options": config.env_options}))
+    shell = "\n".join(block for page in PAGES for block in blocks(page, "sh"))
+    commands = [line for line in re.findall(r"(?:^|&& )jaxrl (.*)", shell, re.M) if "--help" not in line]
+    assert len(commands) >= 5
+    for command in commands:
+        assert main(shlex.split(command, comments=True)) == 0, command
+
+
+def settings_table():
+    defaults = [dataclasses.asdict(module.Config()) for module in (jaxrl.a2c, jaxrl.ppo)]
+    lines = ["| Setting | A2C | PPO | Meaning |", "| --- | --- | --- | --- |"]
+    for name, setting in (settings_of(jaxrl.a2c.Config) | settings_of(jaxrl.ppo.Config)).items():
+        values = [f"`{json.dumps(fields[name])}`" if name in fields else "" for fields in defaults]
+        notes = [setting.doc]
+        notes += [f"One of {', '.join(f'`{x}`' for x in setting.choices)}."] * bool(setting.choices)
+        notes += ["`inf` turns it off."] * setting.inf_is_off
+        lines.append(f"| `{name}` | {' | '.join(values)} | {' '.join(notes)} |")
+    return "\n".join(lines)
+
+
+def test_the_settings_reference_is_up_to_date():
+    table = settings_table()
+    assert table in (ROOT / "docs/settings.md").read_text(encoding="utf-8"), f"use:\n{table}"
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    targets = re.findall(r"\]\(([^)#:]+)(?:#[^)]*)?\)", page.read_text(encoding="utf-8"))
+    assert [target for target in targets if not (page.parent / target).exists()] == []

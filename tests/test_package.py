@@ -1,0 +1,50 @@
+import json
+from pathlib import Path
+
+import jaxrl
+from benchmarks.report import table
+from tests.helpers import python
+
+ROOT = Path(__file__).parents[1]
+
+
+def test_importing_and_listing_load_no_jax():
+    code = "import sys, jaxrl.cli; jaxrl.cli.main(['list']); assert 'jax' not in sys.modules"
+    assert python("-c", code).returncode == 0
+
+
+def test_importing_an_algorithm_leaves_jax_alone():
+    code = """
+import os, sys, jax
+before = dict(jax.config.values), dict(os.environ)
+import jaxrl.a2c, jaxrl.ppo
+jaxrl.load_config("ppo/cartpole"), jaxrl.evaluate, jaxrl.map_runs, jaxrl.tune_cpu
+assert not {"orbax.checkpoint", "matplotlib", "gymnax"} & set(sys.modules)
+assert not jax._src.xla_bridge.backends_are_initialized()
+assert before[0].items() <= jax.config.values.items() and before[1] == os.environ
+"""
+    done = python("-c", code)
+    assert done.returncode == 0, done.stderr
+
+
+def test_every_public_name_exists_and_is_documented():
+    for module in (jaxrl, jaxrl.a2c, jaxrl.ppo, jaxrl.ops, jaxrl.networks):
+        for name in module.__all__:
+            assert getattr(module, name).__doc__, name
+
+
+def test_the_benchmark_reports_a_table_and_json(tmp_path):
+    options = "--no-peers --cases a2c-cartpole --repeats 1 --steps 5000 --output".split()  # noqa: SIM905
+    done = python(ROOT / "benchmarks/run.py", *options, tmp_path / "out.json")
+    assert "| a2c-cartpole | jaxrl " in done.stdout, done.stderr
+    results = json.loads((tmp_path / "out.json").read_text())
+    assert results["settings"]["a2c-cartpole"]["total_steps"] == 4608
+    assert results["hardware"]["cores"] >= 1
+    assert results["runs"][0]["versions"]["jaxrl"] == jaxrl.__version__
+
+
+def test_speed_ups_are_ratios_within_a_repeat():
+    shared = {"case": "c", "compile_seconds": None, "peak_mib": 1, "returns": [5]}
+    speeds = [("jaxrl", 100), ("peer", 50), ("jaxrl", 60), ("peer", 10)]
+    runs = [shared | {"library": name, "steps_per_second": speed} for name, speed in speeds]
+    assert "4.0 (2.0 to 6.0)" in table(runs).splitlines()[-1]

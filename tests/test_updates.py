@@ -1,0 +1,115 @@
+"""One update of each algorithm, beside a plain rewrite of it on rlax and distrax."""
+
+import distrax
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+import rlax
+
+import jaxrl
+from jaxrl.learning.minibatches import permutations
+from tests.helpers import KEY, assert_close, collect, runner_of, small
+
+SHARED = {
+    "env_options": {"max_steps_in_episode": 14},
+    "rollout_length": 32,
+    "gamma": 0.9,
+    "gae_lambda": 0.7,
+    "entropy_coef": 0.3,
+    "value_coef": 0.6,
+    "max_grad_norm": np.inf,
+}
+
+
+def forward(weights, x):
+    def tower(torso, head):
+        hidden = weights[torso]["dense_0"]
+        features = jnp.tanh(x @ hidden["kernel"] + hidden["bias"])
+        return features @ weights[head]["kernel"] + weights[head]["bias"]
+
+    logits, values = tower("torsos_actor", "policy_head"), tower("torsos_critic", "value_head")
+    return distrax.Categorical(logits), values[..., 0]
+
+
+def advantages_and_values(weights, trajectory):
+    """Each advantage as its own forward sum of TD errors, up to the episode's end."""
+    observations = np.concatenate([trajectory.observation, [trajectory.next_timestep.observation]])
+    values, valid = np.array(forward(weights, observations)[1]), np.array(trajectory.valid)
+    errors = np.array(trajectory.reward + 0.9 * ~trajectory.terminated * values[1:] - values[:-1])
+    advantages = np.zeros_like(errors)
+    for t, b in np.ndindex(valid.shape):
+        for later in range(t, len(valid)):
+            if not valid[later, b]:
+                break
+            advantages[t, b] += (0.9 * 0.7) ** (later - t) * errors[later, b]
+    assert 0 < trajectory.terminated.sum() < (~valid).sum()
+    return advantages, values[:-1]
+
+
+def sgd(weights, gradients):
+    return jax.tree.map(lambda w, g: w - 0.5 * g, weights, gradients)
+
+
+def test_a2c():
+    runner = runner_of(small(jaxrl.a2c, policy_coef=0.4, **SHARED), optimizer=optax.sgd(0.5))
+    state, trajectory = collect(runner)
+    weights, valid = state.params.weights, np.array(trajectory.valid)
+    advantages, old_values = (x[valid] for x in advantages_and_values(weights, trajectory))
+
+    def loss(weights):
+        policy, values = forward(weights, trajectory.observation[valid])
+        critic = jnp.square(old_values + advantages - values).mean()
+        actor = (policy.log_prob(trajectory.action[valid]) * advantages).mean()
+        return 0.6 * critic - 0.4 * actor - 0.3 * policy.entropy().mean()
+
+    expected_loss, gradients = jax.value_and_grad(loss)(weights)
+    state, metrics = jax.jit(runner.algorithm.learn)(state, trajectory, KEY)
+    assert_close(state.params.weights, sgd(weights, gradients))
+    assert_close(metrics.unpack()["loss"], expected_loss)
+
+
+@pytest.mark.parametrize("standardise", [True, False])
+def test_ppo(standardise):
+    config = small(
+        jaxrl.ppo,
+        num_epochs=3,
+        num_minibatches=2,
+        clip_range=0.05,
+        value_clip_range=0.3,
+        normalize_advantages=standardise,
+        **SHARED,
+    )
+    runner = runner_of(config, optimizer=optax.sgd(0.5))
+    state, trajectory = collect(runner)
+    weights, valid = state.params.weights, np.ravel(trajectory.valid)
+    advantages, old_values = map(np.ravel, advantages_and_values(weights, trajectory))
+    observations, actions = trajectory.observation.reshape(-1, 4), trajectory.action.ravel()
+    old_log_probs, targets = forward(weights, observations)[0].log_prob(actions), old_values + advantages
+
+    def loss(weights, rows):
+        policy, values = forward(weights, observations[rows])
+        ratios = jnp.exp(policy.log_prob(actions[rows]) - old_log_probs[rows])
+        a, old = advantages[rows], old_values[rows]
+        a = (a - a.mean()) / (a.std() + 1e-8) if standardise else a
+        clipped = old + jnp.clip(values - old, -0.3, 0.3)
+        critic = jnp.maximum(*(rlax.l2_loss(v, targets[rows]) for v in (values, clipped))).mean()
+        total = rlax.clipped_surrogate_pg_loss(ratios, a, 0.05) + 0.6 * critic
+        total -= 0.3 * policy.entropy().mean()
+        return total, (total, (ratios - 1 - jnp.log(ratios)).mean(), (abs(ratios - 1) > 0.05).mean())
+
+    logged, sizes = [], []
+    for rows in np.array(permutations(KEY, 3, valid.size)).reshape(6, -1):
+        gradients, terms = jax.grad(loss, has_aux=True)(weights, rows[valid[rows]])
+        weights = sgd(weights, gradients)
+        logged.append(terms)
+        sizes.append(valid[rows].sum())
+
+    state, metrics = jax.jit(runner.algorithm.learn)(state, trajectory, KEY)
+    metrics = metrics.unpack()
+    assert_close(state.params.weights, weights, 1e-4)
+    actual = np.array([metrics[name] for name in ("loss", "kl", "clip_fraction")])
+    assert_close(actual, np.average(logged, 0, sizes), 1e-4)
+    assert 0 < metrics["clip_fraction"] < 1
+    assert_close(metrics["explained_variance"], 1 - advantages[valid].var() / targets[valid].var())
