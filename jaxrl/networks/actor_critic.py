@@ -10,6 +10,7 @@ from jaxtyping import Array, PyTree
 from jaxrl.core.spaces import Discrete, Space
 from jaxrl.networks.cores import Core, blank_memory
 from jaxrl.networks.interface import Inputs, Network, Outputs
+from jaxrl.networks.layers import Linear
 from jaxrl.ops.distributions import Categorical, DiagonalGaussian, Distribution
 
 
@@ -69,7 +70,7 @@ def _over_frames(function: Any, inputs: Inputs) -> Any:
 
 
 def _head(size: int, scale: float, name: str) -> nn.Dense:
-    return nn.Dense(size, kernel_init=nn.initializers.orthogonal(scale), name=name)
+    return Linear(size, scale, name=name)
 
 
 def _distribution(owner: nn.Module, output: Array, space: Space) -> Distribution:

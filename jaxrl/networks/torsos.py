@@ -8,6 +8,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PyTree
 
+from jaxrl.networks.layers import Linear
+
 _HIDDEN_INIT = nn.initializers.orthogonal(math.sqrt(2))
 
 
@@ -22,7 +24,7 @@ class MLP(nn.Module):
         arrays = [_to_float(x).reshape(len(x), -1) for x in jax.tree.leaves(observations)]
         x = jnp.concatenate(arrays, axis=-1)
         for index, size in enumerate(self.hidden_sizes):
-            x = self.activation(nn.Dense(size, kernel_init=_HIDDEN_INIT, name=f"dense_{index}")(x))
+            x = self.activation(Linear(size, math.sqrt(2), name=f"dense_{index}")(x))
         return x
 
 

@@ -21,13 +21,16 @@ _PARITY = np.uint32(0x1BD11BDA)
 @jax.jit
 def _hash(key: Array, counter: Array) -> tuple[Array, Array]:
     """Twenty rounds on the 64-bit counters `(0, counter)`."""
-    words = (key[0], key[1], key[0] ^ key[1] ^ _PARITY)
-    x, y = words[0], counter + words[1]
+    words = [lax.broadcast(word, counter.shape) for word in (key[0], key[1], key[0] ^ key[1] ^ _PARITY)]
+    x, y = words[0], lax.add(counter, words[1])
     for group in range(1, 6):
         for bits in _ROTATIONS[(group - 1) % 2]:
-            x = x + y
-            y = x ^ (y << bits | y >> (32 - bits))
-        x, y = x + words[group % 3], y + words[(group + 1) % 3] + group
+            # lax, because tracing this with jax.numpy's operators takes several times as long.
+            left, right = np.uint32(bits), np.uint32(32 - bits)
+            x = lax.add(x, y)
+            y = lax.bitwise_xor(x, lax.bitwise_or(lax.shift_left(y, left), lax.shift_right_logical(y, right)))
+        x = lax.add(x, words[group % 3])
+        y = lax.add(y, lax.add(words[(group + 1) % 3], np.uint32(group)))
     return x, y
 
 

@@ -13,7 +13,7 @@ from jaxtyping import PRNGKeyArray, PyTree
 from jaxrl.core.errors import ConfigError
 
 AXIS = "jaxrl_devices"
-_RUNS_PER_CORE = 4
+_RUNS_PER_CORE = 8
 
 
 def make_mesh(num_devices: int) -> Mesh:
