@@ -11,6 +11,7 @@ import os
 import platform
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -29,11 +30,11 @@ class Case(NamedTuple):
 
 
 CASES = {
-    "ppo-cartpole": Case("ppo/cartpole", 1, 102_400, ("rejax", "sb3")),
+    "ppo-cartpole": Case("ppo/cartpole", 1, 76_800, ("rejax", "sb3")),
     "ppo-cartpole-16": Case("ppo/cartpole", 16, 51_200, ("rejax",)),
-    "ppo-breakout": Case("ppo/breakout", 1, 204_800, ("rejax", "sb3")),
+    "ppo-breakout": Case("ppo/breakout", 1, 163_840, ("rejax", "sb3")),
     "ppo-breakout-16": Case("ppo/breakout", 16, 32_768, ("rejax",)),
-    "a2c-cartpole": Case("a2c/cartpole", 1, 153_600, ("sb3",)),
+    "a2c-cartpole": Case("a2c/cartpole", 1, 102_400, ("sb3",)),
 }
 
 
@@ -101,7 +102,9 @@ def main() -> None:
     libraries = {
         name: ("jaxrl", *(() if args.no_peers else CASES[name].peers)) for name in settings
     }
-    pythons = {library: python_for(library) for library in sorted(set().union(*libraries.values()))}
+    needed = sorted(set().union(*libraries.values()))
+    with ThreadPoolExecutor() as pool:
+        pythons = dict(zip(needed, pool.map(python_for, needed), strict=True))
 
     runs: list[dict[str, Any]] = []
     results = {"format_version": FORMAT_VERSION, "hardware": hardware(), "settings": settings}

@@ -142,7 +142,10 @@ def test_normalisers_see_valid_rows_and_reported_returns_stay_raw(algorithm):
     options = {"terminate_at": 3, "reward": 100.0}
     config = small(algorithm, 4, rollout_length=6, gamma=0.5, env_options=options, **NORMALISED)
     result = algorithm.make_train(config, env=Clock())(KEY)
-    assert_close(tuple(result.policy.params.observation_statistics), (72, np.ones(1), np.var([[0], [1], [2]], 0)))
+    assert_close(
+        tuple(result.policy.params.observation_statistics),
+        (72, np.ones(1), np.var([[0], [1], [2]], 0)),
+    )
     returns = np.array([100, 150, 175])
     assert_close(tuple(result.state.learner.return_statistics), (72, returns.mean(), returns.var()))
     assert (result.metrics["episode_return"] == 300).all()

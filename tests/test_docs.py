@@ -40,9 +40,13 @@ def test_the_commands_and_configs_in_the_docs_are_accepted(tmp_path, monkeypatch
     (config,) = [block for page in PAGES for block in blocks(page, "toml")]
     (tmp_path / "my.toml").write_text(config)
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(train, "_run", lambda config, _: jaxrl.ppo.make_train({"env_options": config.env_options}))
+    monkeypatch.setattr(
+        train, "_run", lambda config, _: jaxrl.ppo.make_train({"env_options": config.env_options})
+    )
     shell = "\n".join(block for page in PAGES for block in blocks(page, "sh"))
-    commands = [line for line in re.findall(r"(?:^|&& )jaxrl (.*)", shell, re.M) if "--help" not in line]
+    commands = [
+        line for line in re.findall(r"(?:^|&& )jaxrl (.*)", shell, re.M) if "--help" not in line
+    ]
     assert len(commands) >= 5
     for command in commands:
         assert main(shlex.split(command, comments=True)) == 0, command

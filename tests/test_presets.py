@@ -20,7 +20,9 @@ def test_the_median_of_eight_seeds_reaches_its_target(preset, target):
 
 def test_the_cnn_learns_breakout():
     # A random policy scores about 0.5. The whole presets take minutes: see benchmarks/scores.py.
-    config = jaxrl.load_config("ppo/breakout_cnn", total_steps=100_000, rollout_length=16, num_epochs=2)
+    config = jaxrl.load_config(
+        "ppo/breakout_cnn", total_steps=100_000, rollout_length=16, num_epochs=2
+    )
     assert jaxrl.ppo.make_train(config)(KEY).metrics["episode_return"][-1] > 2
 
 

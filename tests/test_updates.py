@@ -26,8 +26,8 @@ SHARED = {
 def forward(weights, x):
     def tower(torso, head):
         hidden = weights[torso]["dense_0"]
-        features = jnp.tanh(x @ hidden["kernel"] + hidden["bias"])
-        return features @ weights[head]["kernel"] + weights[head]["bias"]
+        features = jnp.tanh(x @ hidden["weight"].T + hidden["bias"])
+        return features @ weights[head]["weight"].T + weights[head]["bias"]
 
     logits, values = tower("torsos_actor", "policy_head"), tower("torsos_critic", "value_head")
     return distrax.Categorical(logits), values[..., 0]
@@ -86,7 +86,10 @@ def test_ppo(standardise):
     weights, valid = state.params.weights, np.ravel(trajectory.valid)
     advantages, old_values = map(np.ravel, advantages_and_values(weights, trajectory))
     observations, actions = trajectory.observation.reshape(-1, 4), trajectory.action.ravel()
-    old_log_probs, targets = forward(weights, observations)[0].log_prob(actions), old_values + advantages
+    old_log_probs, targets = (
+        forward(weights, observations)[0].log_prob(actions),
+        old_values + advantages,
+    )
 
     def loss(weights, rows):
         policy, values = forward(weights, observations[rows])
@@ -97,7 +100,11 @@ def test_ppo(standardise):
         critic = jnp.maximum(*(rlax.l2_loss(v, targets[rows]) for v in (values, clipped))).mean()
         total = rlax.clipped_surrogate_pg_loss(ratios, a, 0.05) + 0.6 * critic
         total -= 0.3 * policy.entropy().mean()
-        return total, (total, (ratios - 1 - jnp.log(ratios)).mean(), (abs(ratios - 1) > 0.05).mean())
+        return total, (
+            total,
+            (ratios - 1 - jnp.log(ratios)).mean(),
+            (abs(ratios - 1) > 0.05).mean(),
+        )
 
     logged, sizes = [], []
     for rows in np.array(permutations(KEY, 3, valid.size)).reshape(6, -1):

@@ -57,5 +57,5 @@ class Spec:
         """One sample from a policy's distribution, as the environment takes it."""
         if isinstance(self.action, Discrete):
             return action
-        low, high = np.float32(self.action.low), np.float32(self.action.high)
+        low, high = np.array([self.action.low, self.action.high], np.float32)
         return jnp.clip(action, low, high).reshape(self.action.shape)

@@ -12,7 +12,7 @@ def make_env(env: Any, options: Mapping[str, Any]) -> CompiledEnv:
 
     A name with the same plain options gives the same object, so that JAX reuses its programs.
     """
-    items = tuple((name, type(value), value) for name, value in options.items())
+    items: Any = tuple((name, type(value), value) for name, value in options.items())
     is_plain = all(isinstance(x, str | int | float) for x in (env, *options.values()))
     return (_make_cached if is_plain else _make)(env, items)
 

@@ -35,12 +35,12 @@ class ActorCritic(Network):
                 core = Core(self.recurrent, self.recurrent_size, name=f"core_{name}")
                 carry[name], x = core(carry[name], x, inputs.first)
             features[name] = x
-        actor, critic = (features.get(name, features.get("shared")) for name in ("actor", "critic"))
+        actor, critic = (features.get(name, x) for name in ("actor", "critic"))
 
         # A small policy head makes the first policy nearly uniform.
-        policy_head = _head(self.action_space.size, 0.01, "policy_head")
+        policy_head = Linear(self.action_space.size, 0.01, name="policy_head")
         distribution = _distribution(self, policy_head(actor), self.action_space)
-        return carry, Outputs(distribution, _head(1, 1.0, "value_head")(critic)[..., 0])
+        return carry, Outputs(distribution, Linear(1, 1.0, name="value_head")(critic)[..., 0])
 
 
 class FeedForward(Network):
@@ -67,10 +67,6 @@ def _over_frames(function: Any, inputs: Inputs) -> Any:
     rows = inputs.first
     frames = jax.tree.map(lambda x: x.reshape(rows.size, *x.shape[2:]), inputs.observation)
     return jax.tree.map(lambda x: x.reshape(*rows.shape, *x.shape[1:]), function(frames))
-
-
-def _head(size: int, scale: float, name: str) -> nn.Dense:
-    return Linear(size, scale, name=name)
 
 
 def _distribution(owner: nn.Module, output: Array, space: Space) -> Distribution:

@@ -10,7 +10,7 @@ from jaxtyping import Array, Float, PyTree
 
 from jaxrl.networks.layers import Linear
 
-_HIDDEN_INIT = nn.initializers.orthogonal(math.sqrt(2))
+_GAIN = math.sqrt(2)
 
 
 class MLP(nn.Module):
@@ -24,7 +24,7 @@ class MLP(nn.Module):
         arrays = [_to_float(x).reshape(len(x), -1) for x in jax.tree.leaves(observations)]
         x = jnp.concatenate(arrays, axis=-1)
         for index, size in enumerate(self.hidden_sizes):
-            x = self.activation(Linear(size, math.sqrt(2), name=f"dense_{index}")(x))
+            x = self.activation(Linear(size, _GAIN, name=f"dense_{index}")(x))
         return x
 
 
@@ -36,7 +36,9 @@ class MinAtarCNN(nn.Module):
 
     @nn.compact
     def __call__(self, observations: Array) -> Float[Array, "N F"]:
-        conv = nn.Conv(16, (3, 3), padding="VALID", kernel_init=_HIDDEN_INIT, name="conv")
+        conv = nn.Conv(
+            16, (3, 3), padding="VALID", kernel_init=nn.initializers.orthogonal(_GAIN), name="conv"
+        )
         x = self.activation(conv(_to_float(observations)))
         return MLP(self.hidden_sizes, self.activation, name="mlp")(x)
 

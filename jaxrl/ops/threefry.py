@@ -21,14 +21,18 @@ _PARITY = np.uint32(0x1BD11BDA)
 @jax.jit
 def _hash(key: Array, counter: Array) -> tuple[Array, Array]:
     """Twenty rounds on the 64-bit counters `(0, counter)`."""
-    words = [lax.broadcast(word, counter.shape) for word in (key[0], key[1], key[0] ^ key[1] ^ _PARITY)]
+    words = [
+        lax.broadcast(word, counter.shape) for word in (key[0], key[1], key[0] ^ key[1] ^ _PARITY)
+    ]
     x, y = words[0], lax.add(counter, words[1])
     for group in range(1, 6):
         for bits in _ROTATIONS[(group - 1) % 2]:
             # lax, because tracing this with jax.numpy's operators takes several times as long.
             left, right = np.uint32(bits), np.uint32(32 - bits)
             x = lax.add(x, y)
-            y = lax.bitwise_xor(x, lax.bitwise_or(lax.shift_left(y, left), lax.shift_right_logical(y, right)))
+            y = lax.bitwise_xor(
+                x, lax.bitwise_or(lax.shift_left(y, left), lax.shift_right_logical(y, right))
+            )
         x = lax.add(x, words[group % 3])
         y = lax.add(y, lax.add(words[(group + 1) % 3], np.uint32(group)))
     return x, y
@@ -38,7 +42,7 @@ def _counters(shape: tuple[int, ...]) -> Array:
     return lax.iota(np.uint32, math.prod(shape)).reshape(shape)
 
 
-def _fold_in(key: Array, data: Array) -> Array:
+def _fold_in(key: Array, data: Array | int) -> Array:
     x, y = _hash(key, jnp.asarray(data, np.uint32)[..., None])
     return jnp.where(jnp.arange(2) == 0, x, y)
 

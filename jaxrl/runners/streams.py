@@ -25,7 +25,7 @@ Origin = UInt32[Array, "2"]
 def as_key(key: Any) -> PRNGKeyArray:
     """One typed key, from either kind of JAX key."""
     if isinstance(key, jax.Array | np.ndarray) and key.dtype == np.uint32 and key.ndim > 0:
-        key = jax.random.wrap_key_data(key)
+        key = jax.random.wrap_key_data(jnp.asarray(key))
     if not (isinstance(key, jax.Array) and jnp.issubdtype(key.dtype, jax.dtypes.prng_key)):
         raise ConfigError(f"key is {key!r}, but must be a JAX key, such as jax.random.key(0)")
     if key.ndim:

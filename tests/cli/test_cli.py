@@ -32,9 +32,9 @@ def test_train_solves_cartpole_from_any_folder(tmp_path):
 
 def test_flags_reach_every_kind_of_setting(requested):
     config, folder = requested(
-        "train a2c/salina --total-steps 1e6 --learning_rate=3e-4 --hidden-sizes 5,6 7 --run-dir a_b "
-        "--shared-network --timeout-is-terminal False --max-grad-norm inf --recurrent gru "
-        "--env-options gravity=-2.5 --env-options tau=1"
+        "train a2c/salina --total-steps 1e6 --learning_rate=3e-4 --hidden-sizes 5,6 7 "
+        "--run-dir a_b --shared-network --timeout-is-terminal False --max-grad-norm inf "
+        "--recurrent gru --env-options gravity=-2.5 --env-options tau=1"
     )
     assert folder == "a_b"
     assert config == jaxrl.load_config(
@@ -67,7 +67,10 @@ def test_the_default_folder_follows_the_settings(requested):
         ("train a2c/cartpole --learing-rate 1", "did you mean '--learning-rate'"),
         ("train a2c/cartpole --gamma", "expected one argument"),
         ("train a2c/cartpole --gamma high", "gamma is 'high', but must be a number"),
-        ("train a2c/cartpole --learning-rate -1e-3", "learning_rate is -0.001, but must be at least"),
+        (
+            "train a2c/cartpole --learning-rate -1e-3",
+            "learning_rate is -0.001, but must be at least",
+        ),
         ("train a2c/cartpole --shared-network maybe", "must be true or false"),
         ("train a2c/cartpole --env-options gravity", "NAME=VALUE"),
         ("train a2c/cartpole --env Cartpole", "did you mean 'CartPole-v1'"),
@@ -98,4 +101,6 @@ def test_list_and_help(capsys):
     assert "Breakout-MinAtar" in capsys.readouterr().out
     with pytest.raises(SystemExit, match="0"):
         main(["train", "ppo/breakout", "--help"])
-    assert re.search(r"--num-minibatches N\s+Gradient steps per pass. \[8\]", capsys.readouterr().out)
+    assert re.search(
+        r"--num-minibatches N\s+Gradient steps per pass. \[8\]", capsys.readouterr().out
+    )

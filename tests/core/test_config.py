@@ -58,7 +58,11 @@ def test_minibatches_must_divide(fields, message):
 
 def test_a_config_is_a_frozen_plain_value(algorithm):
     config = algorithm.Config(total_steps=1e6, num_envs=np.int64(8), gamma=1, hidden_sizes=[3])
-    assert [type(x) for x in (config.total_steps, config.num_envs, config.gamma)] == [int, int, float]
+    assert [type(x) for x in (config.total_steps, config.num_envs, config.gamma)] == [
+        int,
+        int,
+        float,
+    ]
     assert config.hidden_sizes == (3,)
     assert {config: 1}[pickle.loads(pickle.dumps(config))] == 1
     with pytest.raises(dataclasses.FrozenInstanceError):

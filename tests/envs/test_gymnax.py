@@ -40,7 +40,9 @@ def test_environments_with_unusual_types_train(name):
     assert all(np.isfinite(x).all() for x in metrics.values())
 
 
-@pytest.mark.parametrize("wrap", [lambda env: env, FlattenObservationWrapper], ids=["plain", "wrapped"])
+@pytest.mark.parametrize(
+    "wrap", [lambda env: env, FlattenObservationWrapper], ids=["plain", "wrapped"]
+)
 @pytest.mark.parametrize(
     ("options", "terminated"),
     [
@@ -68,7 +70,9 @@ def test_a_step_equals_gymnaxs_own():
     state, timestep = adapted.reset(KEY[None])
     _, after = adapted.step(state, timestep.last, jnp.ones(1, int), KEY[None])
     _, start = env.reset_env(KEY, params)
-    assert_close(after.observation[0], env.step(KEY, start, 1, params.replace(gravity=3.0))[0], 1e-7)
+    assert_close(
+        after.observation[0], env.step(KEY, start, 1, params.replace(gravity=3.0))[0], 1e-7
+    )
 
 
 @pytest.mark.parametrize("name", [name for name in NAMES if name.endswith("MinAtar")])

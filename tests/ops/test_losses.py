@@ -22,7 +22,9 @@ LOSSES = [
 
 def assert_same_value_and_gradient(ours, theirs, x):
     x = jnp.asarray(x)
-    assert_close(jax.value_and_grad(lambda x: ours(x).mean())(x), jax.value_and_grad(theirs)(x), 1e-4)
+    assert_close(
+        jax.value_and_grad(lambda x: ours(x).mean())(x), jax.value_and_grad(theirs)(x), 1e-4
+    )
 
 
 def test_clipped_surrogate_on_paper():

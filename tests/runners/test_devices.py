@@ -34,7 +34,9 @@ def test_map_runs_matches_vmap_when_the_runs_do_not_divide():
 
 @pytest.mark.parametrize("count", [1, 3, 24, 41])
 def test_map_runs_keeps_the_order(count):
-    assert jaxrl.map_runs(lambda x: 2 * x)(np.arange(count)).tolist() == list(range(0, 2 * count, 2))
+    assert jaxrl.map_runs(lambda x: 2 * x)(np.arange(count)).tolist() == list(
+        range(0, 2 * count, 2)
+    )
 
 
 def test_map_runs_uses_every_device():

@@ -68,7 +68,12 @@ def test_every_step_of_every_rollout_gets_fresh_independent_noise():
     first, second = (collect(runner, warm_up)[1] for warm_up in (0, 1))
     rewards = np.concatenate([first.reward, second.reward])
     assert len(np.unique(rewards)) > 0.995 * rewards.size
-    for a, b in [(rewards[1:], rewards[:-1]), (rewards[:, 1:], rewards[:, :-1]), (first.reward, first.action), (first.action, second.action)]:
+    for a, b in [
+        (rewards[1:], rewards[:-1]),
+        (rewards[:, 1:], rewards[:, :-1]),
+        (first.reward, first.action),
+        (first.action, second.action),
+    ]:
         assert abs(np.corrcoef(a.ravel(), b.ravel())[0, 1]) < 0.1
 
 

@@ -36,7 +36,11 @@ def read_events(folder):
 
 
 def contents(folder):
-    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file() and path.name != ".lock"}
+    return {
+        path: path.read_bytes()
+        for path in folder.rglob("*")
+        if path.is_file() and path.name != ".lock"
+    }
 
 
 def after_rows(monkeypatch, count, action):
@@ -60,7 +64,13 @@ def finished(tmp_path_factory):
 
 def test_fit_matches_train_and_stores_the_run(algorithm, tmp_path, compiles, capsys):
     config = small(
-        algorithm, 50, num_logs=7, seed=5, recurrent="lstm", normalize_observations=True, normalize_returns=True
+        algorithm,
+        50,
+        num_logs=7,
+        seed=5,
+        recurrent="lstm",
+        normalize_observations=True,
+        normalize_returns=True,
     )
     result = jaxrl.fit(config, tmp_path)
     assert compiles.count("jit(advance)") == 1
@@ -71,8 +81,15 @@ def test_fit_matches_train_and_stores_the_run(algorithm, tmp_path, compiles, cap
     assert_same(jaxrl.load_policy(tmp_path), expected.policy)
     assert jaxrl.load_config(tmp_path / "config.toml") == config
     assert_same(read_csv(tmp_path), expected.metrics)
-    losses = [(e.step, v.simple_value) for e in read_events(tmp_path) for v in e.summary.value if v.tag == "loss"]
-    assert losses == list(zip(*(expected.metrics[n].tolist() for n in ("step", "loss")), strict=True))
+    losses = [
+        (e.step, v.simple_value)
+        for e in read_events(tmp_path)
+        for v in e.summary.value
+        if v.tag == "loss"
+    ]
+    assert losses == list(
+        zip(*(expected.metrics[n].tolist() for n in ("step", "loss")), strict=True)
+    )
     lines = capsys.readouterr().err
     assert "100%  step 3,200" in lines
     assert "\x1b" not in lines
@@ -139,7 +156,9 @@ def test_non_finite_weights_are_never_saved(tmp_path):
 
 def test_own_objects_are_asked_for_again(tmp_path):
     config = small(jaxrl.a2c, normalize_observations=True)
-    result = jaxrl.fit(config, tmp_path, env=Structured(), network=MLP((5,)), optimizer=optax.sgd(0.1))
+    result = jaxrl.fit(
+        config, tmp_path, env=Structured(), network=MLP((5,)), optimizer=optax.sgd(0.1)
+    )
     assert_same(jaxrl.load_policy(tmp_path, network=MLP((5,))), result.policy)
     with pytest.raises(jaxrl.ConfigError, match="trained your own network"):
         jaxrl.load_policy(tmp_path)

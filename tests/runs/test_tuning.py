@@ -16,10 +16,16 @@ print(len(jax.devices()), os.environ.get("PJRT_NPROC"), os.environ["XLA_FLAGS"])
     [
         ("jaxrl.tune_cpu('ppo/cartpole')", "1 1 --xla_cpu_prefer_vector_width=512"),
         ("jaxrl.tune_cpu({'algorithm': 'a2c', 'num_devices': 4})", "4 1 --xla"),
-        ("os.cpu_count = lambda: 3; os.sched_getaffinity = lambda _: range(3); "
-         "jaxrl.tune_cpu('ppo/breakout', num_runs=16)", "3 None --xla"),
-        ("os.environ.update(PJRT_NPROC='5', XLA_FLAGS='--xla_cpu_prefer_vector_width=128'); "
-         "jaxrl.tune_cpu('ppo/cartpole')", "1 5 --xla_cpu_prefer_vector_width=128\n"),
+        (
+            "os.cpu_count = lambda: 3; os.sched_getaffinity = lambda _: range(3); "
+            "jaxrl.tune_cpu('ppo/breakout', num_runs=16)",
+            "3 None --xla",
+        ),
+        (
+            "os.environ.update(PJRT_NPROC='5', XLA_FLAGS='--xla_cpu_prefer_vector_width=128'); "
+            "jaxrl.tune_cpu('ppo/cartpole')",
+            "1 5 --xla_cpu_prefer_vector_width=128\n",
+        ),
     ],
     ids=["small", "devices", "many runs", "the user's own"],
 )
