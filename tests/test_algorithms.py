@@ -2,6 +2,7 @@
 
 import dataclasses
 
+import gymnax
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -205,6 +206,17 @@ def test_step_is_right_past_two_to_the_31(algorithm, last_step):
     step, diverged_at = finish(KEY)
     assert (int(step), int(diverged_at)) == (last_step, 0)
     assert jax.eval_shape(runner.train, KEY).metrics["step"].dtype == step.dtype
+
+
+def test_64_bit_mode_counts_in_int64_and_learns_in_float32(algorithm):
+    with jax.enable_x64(True):
+        config = small(
+            algorithm, total_steps=2**32, env="Pendulum-v1", recurrent="lstm", **NORMALISED
+        )
+        train = algorithm.make_train(config, env=gymnax.make(config.env))
+        result = jax.eval_shape(train, KEY)
+    assert result.metrics["step"].dtype == np.int64
+    assert {x.dtype.name for x in jax.tree.leaves(result.policy)} == {"float32"}
 
 
 def test_metrics_have_one_truthful_row_per_interval(algorithm):

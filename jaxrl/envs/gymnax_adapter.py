@@ -15,7 +15,7 @@ from jaxrl.core.errors import ConfigError, one_line
 from jaxrl.core.records import TimeStep
 from jaxrl.core.spaces import Box, Discrete, Space, Spec
 from jaxrl.ops.masking import select
-from jaxrl.ops.threefry import UNROLLED
+from jaxrl.ops.threefry import STANDARD
 
 
 class GymnaxEnv:
@@ -30,22 +30,14 @@ class GymnaxEnv:
             for name in ("step", "reset")
         )
         action = _action_space(env.action_space(params))
-        # A few samplers, such as `jax.random.poisson`, take only JAX's own kind of key. Both
-        # kinds give the same numbers.
-        for self._generator in (UNROLLED, "threefry2x32"):
-            try:
-                blank = jax.ShapeDtypeStruct(action.shape, action.dtype)
-                self._state_shapes, observation = jax.eval_shape(
-                    lambda a: self._first_step(a), blank
-                )
-                break
-            except Exception as error:
-                failure = error
-        else:
+        blank = jax.ShapeDtypeStruct(action.shape, action.dtype)
+        try:
+            self._state_shapes, observation = jax.eval_shape(self._first_step, blank)
+        except Exception as error:
             raise ConfigError(
-                f"env fails on its first reset and step ({one_line(failure)}); check env_options, "
+                f"env fails on its first reset and step ({one_line(error)}); check env_options, "
                 "and that it follows the interface of gymnax 1.1"
-            ) from failure
+            ) from error
         self.spec = Spec(_observation_space(observation, env.observation_space(params)), action)
         # MinAtar's floats are all 0 or 1. A rollout of booleans is a quarter of the size, and
         # `encode` turns them back before any network sees them.
@@ -66,17 +58,17 @@ class GymnaxEnv:
     def _reset(self, key: PRNGKeyArray) -> tuple[PyTree, TimeStep]:
         observation, state = self._raw_reset(key)
         no = jnp.array(False)
-        return self._typed(state, TimeStep(observation, jnp.zeros(()), ~no, no, no))
+        return self._typed(state, TimeStep(observation, jnp.float32(0), ~no, no, no))
 
     def _step(self, state: PyTree, action: Array, key: PRNGKeyArray) -> tuple[PyTree, TimeStep]:
         return self._typed(*self._raw_step(state, action, key))
 
     def _raw_reset(self, key: PRNGKeyArray) -> tuple[PyTree, PyTree]:
         reset = self.env.reset_env if self._is_plain else self.env.reset
-        return reset(self._own(key), self.params)
+        return reset(key, self.params)
 
     def _raw_step(self, state: PyTree, action: Array, key: PRNGKeyArray) -> tuple[PyTree, TimeStep]:
-        arguments = (self._own(key), state, action, self.params)
+        arguments = (key, state, action, self.params)
         if self._is_plain:
             observation, state, reward, terminated, _ = self.env.step_env(*arguments)
             truncated = self.env.is_truncated(state, self.params)
@@ -92,11 +84,8 @@ class GymnaxEnv:
             truncated=truncated & ~terminated,
         )
 
-    def _own(self, key: PRNGKeyArray) -> PRNGKeyArray:
-        return jax.random.wrap_key_data(jax.random.key_data(key), impl=self._generator)
-
     def _first_step(self, action: Array) -> tuple[PyTree, PyTree]:
-        key = jax.random.key(0, impl=UNROLLED)
+        key = jax.random.key(0, impl=STANDARD)
         before = jax.tree.map(jnp.asarray, self._raw_reset(key))
         state, timestep = self._raw_step(before[1], action, key)
         # Where `reset_env` writes 0 and `step_env` 0.5, the field is a float.
@@ -154,4 +143,5 @@ def _observation_space(observation: PyTree, declared: Any) -> PyTree:
         )
     if isinstance(declared, spaces.Discrete) and observation.shape == ():
         return Discrete(int(declared.n))
-    return Box(observation.shape, observation.dtype.name)
+    # Learning is in float32, even in JAX's 64-bit mode.
+    return Box(observation.shape, observation.dtype.name.replace("float64", "float32"))

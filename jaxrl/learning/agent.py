@@ -63,7 +63,7 @@ class Agent(Generic[ConfigT]):
         )
 
     def init_carry(self) -> Carry:
-        return Carry(memory=self.network.initial_carry(), discounted_return=jnp.zeros(()))
+        return Carry(memory=self.network.initial_carry(), discounted_return=jnp.float32(0))
 
     def policy(self, params: Params) -> Policy:
         return Policy(params=params, network=self.network, spec=self.spec)

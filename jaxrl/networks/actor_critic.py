@@ -72,5 +72,5 @@ def _over_frames(function: Any, inputs: Inputs) -> Any:
 def _distribution(owner: nn.Module, output: Array, space: Space) -> Distribution:
     if isinstance(space, Discrete):
         return Categorical(output)
-    log_std = owner.param("log_std", nn.initializers.zeros, output.shape[-1:])
+    log_std = owner.param("log_std", nn.initializers.zeros, output.shape[-1:], jnp.float32)
     return DiagonalGaussian(output, jnp.broadcast_to(log_std, output.shape))

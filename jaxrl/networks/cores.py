@@ -13,7 +13,8 @@ def blank_memory(kind: str, size: int) -> PyTree:
     """One environment's memory at the start of an episode."""
     if kind == "none":
         return ()
-    return (jnp.zeros(size), jnp.zeros(size)) if kind == "lstm" else jnp.zeros(size)
+    zeros = jnp.zeros(size, jnp.float32)
+    return (zeros, zeros) if kind == "lstm" else zeros
 
 
 class Core(nn.Module):

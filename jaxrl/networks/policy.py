@@ -75,10 +75,10 @@ def encode(spec: Spec, observation: PyTree, statistics: PyTree = None) -> PyTree
 
     def encode_array(space: Space, x: Array, running: RunningStatistics | None = None) -> Array:
         if isinstance(space, Discrete):
-            return jax.nn.one_hot(x, space.size)
+            return jax.nn.one_hot(x, space.size, dtype=jnp.float32)
         if running is None:
             return x.astype(space.dtype)
-        return running.normalize(x, limit=OBSERVATION_LIMIT)
+        return running.normalize(x.astype(jnp.float32), limit=OBSERVATION_LIMIT)
 
     trees = (observation,) if statistics is None else (observation, statistics)
     return jax.tree.map(encode_array, spec.observation, *trees)

@@ -56,7 +56,8 @@ class RunningStatistics(NamedTuple):
     @classmethod
     def init(cls, shape: tuple[int, ...] = ()) -> "RunningStatistics":
         """No samples yet: mean 0 and variance 1, which the first batch replaces."""
-        return cls(num_samples=jnp.zeros(()), mean=jnp.zeros(shape), variance=jnp.ones(shape))
+        zeros = jnp.zeros(shape, jnp.float32)
+        return cls(num_samples=jnp.zeros((), jnp.float32), mean=zeros, variance=zeros + 1)
 
     def update(
         self,

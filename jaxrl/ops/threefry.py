@@ -3,16 +3,23 @@
 On a CPU, JAX writes the rounds of Threefry-2x32 (Salmon et al., 2011) as a loop. That makes a
 dozen kernels of every draw, each compiled and dispatched by itself. Written out, a draw fuses
 into one. JAX's Philox has no loop either, but fails to compile on several devices (0.10, 0.11).
+
+Use it only for draws that differ in every element of their result. Where XLA fuses one unrolled
+draw into a loop over something else, LLVM takes exponential time to compile it (jax 0.11). So
+keys are derived by JAX's own loop, and environments and initialisers get JAX's own keys.
 """
 
 import math
+from collections.abc import Callable
+from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jax.extend.random import define_prng_impl
 from jaxtyping import Array
+
+STANDARD = "threefry2x32"
 
 _ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
 _PARITY = np.uint32(0x1BD11BDA)
@@ -38,17 +45,15 @@ def _hash(key: Array, counter: Array) -> tuple[Array, Array]:
     return x, y
 
 
-def _counters(shape: tuple[int, ...]) -> Array:
-    return lax.iota(np.uint32, math.prod(shape)).reshape(shape)
+def _by_jax(derive: Callable[..., Array]) -> Callable[..., Array]:
+    def on_data(data: Array, argument: Any) -> Array:
+        return jax.random.key_data(derive(jax.random.wrap_key_data(data, impl=STANDARD), argument))
 
-
-def _fold_in(key: Array, data: Array | int) -> Array:
-    x, y = _hash(key, jnp.asarray(data, np.uint32)[..., None])
-    return jnp.where(jnp.arange(2) == 0, x, y)
+    return on_data
 
 
 def _random_bits(key: Array, width: int, shape: tuple[int, ...]) -> Array:
-    x, y = _hash(key, _counters(shape))
+    x, y = _hash(key, lax.iota(np.uint32, math.prod(shape)).reshape(shape))
     if width == 64:
         return x.astype(np.uint64) << 32 | y
     return (x ^ y).astype(f"uint{width}")
@@ -56,10 +61,10 @@ def _random_bits(key: Array, width: int, shape: tuple[int, ...]) -> Array:
 
 UNROLLED = define_prng_impl(
     key_shape=(2,),
-    seed=lambda seed: jax.random.key_data(jax.random.key(seed, impl="threefry2x32")),
-    split=lambda key, shape: _fold_in(key, _counters(shape)),
+    seed=lambda seed: jax.random.key_data(jax.random.key(seed, impl=STANDARD)),
+    split=_by_jax(jax.random.split),
     random_bits=_random_bits,
-    fold_in=_fold_in,
+    fold_in=_by_jax(jax.random.fold_in),
     name="jaxrl_unrolled_threefry",
     tag="ufry",
 )

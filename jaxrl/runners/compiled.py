@@ -16,7 +16,7 @@ from jaxrl.core.records import CompiledEnv, Parts, Result
 from jaxrl.ops.masking import masked, sum_devices
 from jaxrl.runners import devices
 from jaxrl.runners.rollout import Actors, init_actors, rollout
-from jaxrl.runners.streams import LEARN, Origin, key_at, origin_of
+from jaxrl.runners.streams import LEARN, WEIGHTS, Origin, key_at, origin_of
 from jaxrl.runners.summary import Summary, count_dtype, log_ends
 
 
@@ -99,7 +99,7 @@ class CompiledRunner:
         origin, zero = origin_of(key), jnp.zeros((), jnp.int32)
         num_local = self.config.num_envs // self.config.num_devices
         numbers = self._device_index() * num_local + jnp.arange(num_local, dtype=jnp.int32)
-        learner = self.algorithm.init(key_at(origin, LEARN, 0, 0))
+        learner = self.algorithm.init(key_at(origin, WEIGHTS, 0, 0))
         actors = init_actors(self.algorithm, self.env, origin, numbers)
         *_, metrics = jax.eval_shape(self._collect_and_learn, learner, actors, origin, zero)
         return RunState(
@@ -135,7 +135,7 @@ class CompiledRunner:
         actors, trajectory, episodes = rollout(
             self.config, self.algorithm, self.env, learner.params, actors, origin, update
         )
-        key = key_at(origin, LEARN, self._device_index(), update + 1)
+        key = key_at(origin, LEARN, self._device_index(), update)
         learner, metrics = self.algorithm.learn(learner, trajectory, key)
         return learner, actors, sum_devices(episodes, self.axis_name), metrics
 

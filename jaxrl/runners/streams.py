@@ -13,11 +13,11 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, PRNGKeyArray, UInt32
 
 from jaxrl.core.errors import ConfigError
-from jaxrl.ops.threefry import UNROLLED
+from jaxrl.ops.threefry import STANDARD, UNROLLED
 
 # Stream `_KINDS * index + kind`, where the index is an environment's or a device's.
-START, STEP, ACT, LEARN = range(4)
-_KINDS = 4
+WEIGHTS, START, STEP, ACT, LEARN = range(5)
+_KINDS = 8
 
 Origin = UInt32[Array, "2"]
 
@@ -35,9 +35,6 @@ def as_key(key: Any) -> PRNGKeyArray:
 
 def origin_of(key: PRNGKeyArray) -> Origin:
     """Hash the key: the streams of `key(0)` and `key(1)` would otherwise overlap."""
-    data = jax.random.key_data(key)
-    if data.shape == (2,):
-        key = jax.random.wrap_key_data(data, impl=UNROLLED)
     return jax.random.bits(key, (2,), jnp.uint32)
 
 
@@ -45,4 +42,6 @@ def key_at(origin: Origin, kind: int, index: ArrayLike, position: ArrayLike) -> 
     """Keys in the shape of `index`. Positions wrap around at 2³²."""
     stream = _KINDS * jnp.asarray(index, jnp.uint32) + kind
     offset = jnp.where(jnp.arange(2) == 0, stream[..., None], jnp.asarray(position, jnp.uint32))
-    return jax.random.wrap_key_data(origin + offset, impl=UNROLLED)
+    return jax.random.wrap_key_data(
+        origin + offset, impl=UNROLLED if kind in (ACT, LEARN) else STANDARD
+    )

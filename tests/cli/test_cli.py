@@ -89,7 +89,7 @@ def test_bad_input_prints_one_line_and_exits_2(line, message, capsys, tmp_path, 
 
 @pytest.mark.filterwarnings("ignore:tune_cpu")
 def test_a_diverged_run_exits_1(tmp_path, capsys):
-    line = f"train a2c/pendulum --env-options g=inf --run-dir {tmp_path}"
+    line = f"train a2c/pendulum --env-options dt=inf --run-dir {tmp_path}"
     assert main(line.split()) == 1
     assert "non-finite at step 128" in capsys.readouterr().err.splitlines()[-1]
 

@@ -9,7 +9,7 @@ from gymnax.wrappers.purerl import FlattenObservationWrapper
 import jaxrl
 from jaxrl.core.spaces import Box, Discrete
 from jaxrl.envs import make_env
-from tests.helpers import KEY, Clock, Constant, assert_close, assert_same, small
+from tests.helpers import KEY, Clock, Constant, assert_close, assert_same, collect, runner_of, small
 
 # MNISTBandit downloads its images.
 NAMES = [name for name in gymnax.registered_envs if not name.startswith("MNIST")]
@@ -92,12 +92,13 @@ def test_options_reach_the_constructor_and_the_parameters():
     assert env.params.max_steps_in_episode == 100
 
 
-def test_samplers_that_need_jaxs_own_keys_work():
+def test_environments_get_keys_that_every_sampler_takes():
     class Arrivals(Constant):
         def pay(self, key, state, action, params):
             return jax.random.poisson(key, 3.0)
 
-    assert play(make_env(Arrivals(), {}), 500, 4).reward.mean() == pytest.approx(3, abs=0.2)
+    _, trajectory = collect(runner_of(small(jaxrl.a2c, rollout_length=500), Arrivals()))
+    assert trajectory.reward.mean() == pytest.approx(3, abs=0.2)
 
 
 def test_actions_are_clipped_and_shaped():

@@ -53,10 +53,10 @@ def test_no_key_is_used_twice_within_a_run_or_by_the_next_seed():
     keys = [
         jax.random.key_data(streams.key_at(origin, kind, jnp.arange(50), position))
         for origin in (streams.origin_of(jax.random.key(seed)) for seed in (0, 1))
-        for kind in (streams.START, streams.STEP, streams.ACT, streams.LEARN)
+        for kind in (streams.WEIGHTS, streams.START, streams.STEP, streams.ACT, streams.LEARN)
         for position in range(5)
     ]
-    assert len(np.unique(np.concatenate(keys), axis=0)) == 2 * 4 * 5 * 50
+    assert len(np.unique(np.concatenate(keys), axis=0)) == 2 * 5 * 5 * 50
 
 
 def test_every_step_of_every_rollout_gets_fresh_independent_noise():

@@ -39,7 +39,7 @@ def test_a_pipe_gets_a_plain_line_per_tenth(capsys):
 
 def test_a_notebook_gets_one_display_that_updates():
     messages = []
-    with run_kernel(transport="ipc") as client:
+    with run_kernel() as client:
         client.execute_interactive(SCRIPT, output_hook=messages.append, timeout=120)
     kinds = [message["msg_type"] for message in messages]
     assert (kinds.count("display_data"), kinds.count("update_display_data")) == (1, 50)
