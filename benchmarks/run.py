@@ -42,7 +42,10 @@ def settings_for(case: Case, steps: int | None) -> dict[str, Any]:
     """The preset's every setting, with a whole number of updates so that all libraries agree."""
     import jaxrl
 
-    config = jaxrl.load_config(case.preset, **({"total_steps": steps} if steps else {}))
+    # The libraries normalise returns in different ways, which would not be the same work.
+    config = jaxrl.load_config(
+        case.preset, normalize_returns=False, **({"total_steps": steps} if steps else {})
+    )
     whole = config.num_updates * config.steps_per_update
     return dataclasses.asdict(config) | {"algorithm": config.algorithm, "total_steps": whole}
 
