@@ -7,7 +7,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from jaxrl import a2c, networks, ops, ppo
+    from jaxrl import a2c, impala, networks, ops, ppo
     from jaxrl.core.errors import ConfigError, DivergedError
     from jaxrl.core.records import Result
     from jaxrl.networks.policy import Policy
@@ -29,6 +29,7 @@ __all__ = [
     "a2c",
     "evaluate",
     "fit",
+    "impala",
     "load_config",
     "load_policy",
     "map_runs",

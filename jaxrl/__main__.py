@@ -1,7 +1,5 @@
 """`python -m jaxrl`."""
 
-import sys
+from jaxrl.cli import run
 
-from jaxrl.cli import main
-
-sys.exit(main())
+run()

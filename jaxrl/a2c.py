@@ -5,15 +5,14 @@ from functools import partial
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxrl import ops
 from jaxrl.core.config import BaseConfig
 from jaxrl.core.config_files import ConfigSource
-from jaxrl.core.records import Metrics, Packed, Parts, Trajectory
+from jaxrl.core.records import Metrics, Own, Packed, Parts, Trajectory
 from jaxrl.core.settings import setting
-from jaxrl.learning.agent import Agent, LearnerState
+from jaxrl.learning.agent import Agent, LearnerState, replay
 from jaxrl.networks.policy import Policy
 from jaxrl.ops.masking import masked
 from jaxrl.runners import training
@@ -52,17 +51,7 @@ def loss(
 
     policy_coef * -log_prob * A + value_coef * A² - entropy_coef * entropy
     """
-    valid, after = trajectory.valid, trajectory.next_timestep
-    observation, first = jax.tree.map(
-        lambda rows, last: jnp.concatenate([rows, last[None]]),
-        (trajectory.observation, trajectory.first),
-        (after.observation, after.first),
-    )
-    # An observation is needed to act on, or to bootstrap from. Any other may hold garbage.
-    acted_on = jnp.pad(valid, ((0, 1), (0, 0)))
-    bootstraps = jnp.pad(valid & ~trajectory.terminated, ((1, 0), (0, 0)))
-    observation = masked(observation, acted_on | bootstraps)
-    _, outputs = policy._unroll(trajectory.start_carry.memory, observation, first)
+    valid, outputs = trajectory.valid, replay(policy, trajectory)
     distribution, values = jax.tree.map(lambda x: x[:-1], outputs)
 
     estimate = partial(ops.generalized_advantages, lambda_=config.gae_lambda)
@@ -95,7 +84,12 @@ class A2C(Agent[Config]):
         state, rewards, discounts = self.rewards_and_discounts(state, trajectory)
         state, metrics = self.descend(
             state,
-            lambda policy: loss(policy, self.config, trajectory, rewards, discounts),
+            lambda policy, columns: loss(
+                policy,
+                self.config,
+                columns.of_rollout(trajectory),
+                *columns.of((rewards, discounts)),
+            ),
             self.row_weights(trajectory.valid),
         )
         return self.observe(state, trajectory), metrics
@@ -105,14 +99,16 @@ def make_train(
     config: Config | ConfigSource,
     *,
     env: Any = None,
+    test_env: Any = None,
     network: Any = None,
     optimizer: Any = None,
     axis_name: str | None = None,
 ) -> training.Train:
-    """Return `train(key, **float_settings) -> Result`, a whole A2C run as one pure function.
+    """Return `train(key, **float_settings) -> Result`, a whole A2C run as one function.
 
-    `config` is a `Config`, a dict of its fields, a TOML path or a preset name. `env`, `network`
-    and `optimizer` take your own gymnax environment, Flax module and Optax transformation.
-    `axis_name` makes one data-parallel learner out of the replicas of your own `jax.pmap`.
+    `config` is a `Config`, a dict of its fields, a TOML path or a preset name. `env` and
+    `test_env` take your own gymnax environment, or a function that builds a Gymnasium one;
+    `network` a Flax module; and `optimizer` an Optax transformation. `axis_name` makes one
+    data-parallel learner out of the replicas of your own `jax.pmap`.
     """
-    return training.make_train(Config, config, env, network, optimizer, axis_name)
+    return training.make_train(Config, config, Own(env, test_env, network, optimizer), axis_name)

@@ -14,10 +14,10 @@ from jaxrl import ops
 from jaxrl.core.config import BaseConfig
 from jaxrl.core.config_files import ConfigSource
 from jaxrl.core.errors import ConfigError
-from jaxrl.core.records import Metrics, Packed, Parts, Trajectory
+from jaxrl.core.records import Metrics, Own, Packed, Parts, Trajectory
 from jaxrl.core.settings import setting
 from jaxrl.learning.agent import Agent, LearnerState
-from jaxrl.learning.minibatches import permutations, take
+from jaxrl.learning.minibatches import Columns, permutations, take
 from jaxrl.networks.policy import Policy
 from jaxrl.ops.masking import masked, sum_devices
 from jaxrl.runners import training
@@ -142,9 +142,14 @@ class PPO(Agent[Config]):
 
         def step(state: LearnerState, minibatch: PyTree) -> tuple[LearnerState, Packed]:
             chosen, rows, weight = minibatch
-            memory = jax.tree.map(lambda x: x[chosen], trajectory.start_carry.memory)
-            observation = pick(trajectory.observation, chosen)
-            return self.descend(state, lambda p: loss(p, config, memory, observation, rows), weight)
+
+            def terms(policy: Policy, columns: Columns) -> Metrics:
+                sequences = columns.of(chosen, 0)
+                memory = jax.tree.map(lambda x: x[sequences], trajectory.start_carry.memory)
+                observation = pick(trajectory.observation, sequences)
+                return loss(policy, config, memory, observation, columns.of(rows))
+
+            return self.descend(state, terms, weight)
 
         # Only observations are large. The rest of every minibatch is made ready before the loop.
         num_sequences = rows.valid.shape[1] if self.recurrent else rows.valid.size
@@ -189,14 +194,16 @@ def make_train(
     config: Config | ConfigSource,
     *,
     env: Any = None,
+    test_env: Any = None,
     network: Any = None,
     optimizer: Any = None,
     axis_name: str | None = None,
 ) -> training.Train:
-    """Return `train(key, **float_settings) -> Result`, a whole PPO run as one pure function.
+    """Return `train(key, **float_settings) -> Result`, a whole PPO run as one function.
 
-    `config` is a `Config`, a dict of its fields, a TOML path or a preset name. `env`, `network`
-    and `optimizer` take your own gymnax environment, Flax module and Optax transformation.
-    `axis_name` makes one data-parallel learner out of the replicas of your own `jax.pmap`.
+    `config` is a `Config`, a dict of its fields, a TOML path or a preset name. `env` and
+    `test_env` take your own gymnax environment, or a function that builds a Gymnasium one;
+    `network` a Flax module; and `optimizer` an Optax transformation. `axis_name` makes one
+    data-parallel learner out of the replicas of your own `jax.pmap`.
     """
-    return training.make_train(Config, config, env, network, optimizer, axis_name)
+    return training.make_train(Config, config, Own(env, test_env, network, optimizer), axis_name)

@@ -1,3 +1,5 @@
+import os
+
 import jax
 import pytest
 from hypothesis import settings
@@ -5,15 +7,24 @@ from hypothesis import settings
 import jaxrl
 
 jax.config.update("jax_num_cpu_devices", 4)
+if jax.__version_info__ < (0, 11):
+    # The tests' time is mostly compiling, which the older code generator halves. Those that start
+    # a new process use the one that users get.
+    os.environ["XLA_FLAGS"] = "--xla_cpu_use_fusion_emitters=false"
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
 
 
-@pytest.fixture(params=["a2c", "ppo"])
+@pytest.fixture(params=["a2c", "ppo", "impala"])
 def algorithm(request):
     """Every algorithm's module. A new algorithm is added here, and gets all of these tests."""
     return getattr(jaxrl, request.param)
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _own_compilation_cache(tmp_path_factory):
+    os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
 
 
 @pytest.fixture

@@ -11,9 +11,8 @@ import numpy as np
 from flax import struct
 from gymnax.environments import environment, spaces
 
-from jaxrl.core.records import Parts
-from jaxrl.envs import make_env
-from jaxrl.runners.compiled import CompiledRunner
+from jaxrl.core.records import Own
+from jaxrl.runners.building import make_envs, make_runner
 from jaxrl.runners.rollout import rollout
 
 KEY = jax.random.key(0)
@@ -142,9 +141,9 @@ def full_batch(config):
     return config
 
 
-def runner_of(config, env=None, **parts):
-    adapted = make_env(env or config.env, config.env_options)
-    return CompiledRunner(config, adapted, Parts(adapted.spec, **parts))
+def runner_of(config, env=None, **others):
+    own = Own(env, **others)
+    return make_runner(config, make_envs(config, own), own)
 
 
 def collect(runner, warm_up=0):
@@ -155,7 +154,7 @@ def collect(runner, warm_up=0):
         state = runner.init(key)
         if warm_up:
             state = runner.advance(state, warm_up, jnp.array(True))
-        parts = (runner.config, runner.algorithm, runner.env, state.learner.params)
+        parts = (runner.config, runner.algorithm, runner.envs.train, state.learner.params)
         return state.learner, rollout(*parts, state.actors, state.origin, state.updates)[1]
 
     return run(KEY)
@@ -167,6 +166,10 @@ def assert_same(a, b):
 
 def assert_close(a, b, tolerance=1e-5):
     jax.tree.map(lambda x, y: np.testing.assert_allclose(x, y, tolerance, tolerance), a, b)
+
+
+def untimed(metrics):
+    return {name: x for name, x in metrics.items() if not name.startswith("time/")}
 
 
 def member(tree, index):

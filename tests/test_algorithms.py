@@ -169,6 +169,16 @@ def test_vmap_matches_separate_runs_and_each_compiles_once(algorithm, compiles):
     assert len({float(run.metrics["loss"][0]) for run in runs}) == 3
 
 
+@pytest.mark.parametrize("recurrent", ["none", "gru"])
+def test_microbatches_change_only_rounding(algorithm, recurrent):
+    config = small(algorithm, num_envs=8, rollout_length=8, recurrent=recurrent, **NORMALISED)
+    whole, parts = (
+        algorithm.make_train(dataclasses.replace(config, microbatch_size=size))(KEY)
+        for size in (0, 3)
+    )
+    assert_close((parts.policy, parts.metrics), (whole.policy, whole.metrics), 1e-4)
+
+
 def test_every_float_setting_can_be_traced(algorithm):
     config = small(algorithm, **NORMALISED)
     floats = [name for name, x in dataclasses.asdict(config).items() if isinstance(x, float)]

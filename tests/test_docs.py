@@ -8,7 +8,9 @@ import pytest
 
 import jaxrl
 from jaxrl.cli import main, train
+from jaxrl.core.records import Own
 from jaxrl.core.settings import settings_of
+from jaxrl.runners.building import make_envs
 from tests.helpers import python
 
 ROOT = Path(__file__).parents[1]
@@ -40,12 +42,14 @@ def test_the_commands_and_configs_in_the_docs_are_accepted(tmp_path, monkeypatch
     (config,) = [block for page in PAGES for block in blocks(page, "toml")]
     (tmp_path / "my.toml").write_text(config)
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(
-        train, "_run", lambda config, _: jaxrl.ppo.make_train({"env_options": config.env_options})
-    )
+    monkeypatch.setattr(train, "_run", lambda config, *_: make_envs(config, Own()))
+    monkeypatch.setattr(train, "tune_cpu", lambda config: None)
+    monkeypatch.setattr(train.hosts, "join", lambda *cluster: None)
     shell = "\n".join(block for page in PAGES for block in blocks(page, "sh"))
     commands = [
-        line for line in re.findall(r"(?:^|&& )jaxrl (.*)", shell, re.M) if "--help" not in line
+        line
+ for line in re.findall(r"(?:^|&& |srun )jaxrl (.*)", shell.replace("\\\n", ""), re.M)
+ if "--help" not in line and not line.startswith("eval")
     ]
     assert len(commands) >= 5
     for command in commands:
@@ -53,9 +57,10 @@ def test_the_commands_and_configs_in_the_docs_are_accepted(tmp_path, monkeypatch
 
 
 def settings_table():
-    defaults = [dataclasses.asdict(module.Config()) for module in (jaxrl.a2c, jaxrl.ppo)]
-    lines = ["| Setting | A2C | PPO | Meaning |", "| --- | --- | --- | --- |"]
-    for name, setting in (settings_of(jaxrl.a2c.Config) | settings_of(jaxrl.ppo.Config)).items():
+    classes = [module.Config for module in (jaxrl.a2c, jaxrl.ppo, jaxrl.impala)]
+    defaults = [dataclasses.asdict(cls()) for cls in classes]
+    lines = ["| Setting | A2C | PPO | IMPALA | Meaning |", "| --- | --- | --- | --- | --- |"]
+    for name, setting in {k: x for cls in classes for k, x in settings_of(cls).items()}.items():
         values = [f"`{json.dumps(fields[name])}`" if name in fields else "" for fields in defaults]
         notes = [setting.doc]
         notes += [f"One of {', '.join(f'`{x}`' for x in setting.choices)}."] * bool(setting.choices)

@@ -17,9 +17,9 @@ def test_importing_an_algorithm_leaves_jax_alone():
     code = """
 import os, sys, jax
 before = dict(jax.config.values), dict(os.environ)
-import jaxrl.a2c, jaxrl.ppo
+import jaxrl.a2c, jaxrl.ppo, jaxrl.impala
 jaxrl.load_config("ppo/cartpole"), jaxrl.evaluate, jaxrl.map_runs, jaxrl.tune_cpu
-assert not {"orbax.checkpoint", "matplotlib", "gymnax"} & set(sys.modules)
+assert not {"orbax.checkpoint", "matplotlib", "gymnax", "envpool"} & set(sys.modules)
 assert not jax._src.xla_bridge.backends_are_initialized()
 assert before[0].items() <= jax.config.values.items() and before[1] == os.environ
 """
@@ -28,7 +28,7 @@ assert before[0].items() <= jax.config.values.items() and before[1] == os.enviro
 
 
 def test_every_public_name_exists_and_is_documented():
-    for module in (jaxrl, jaxrl.a2c, jaxrl.ppo, jaxrl.ops, jaxrl.networks):
+    for module in (jaxrl, jaxrl.a2c, jaxrl.ppo, jaxrl.impala, jaxrl.ops, jaxrl.networks):
         for name in module.__all__:
             assert getattr(module, name).__doc__, name
 

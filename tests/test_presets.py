@@ -7,12 +7,12 @@ import pytest
 import jaxrl
 from benchmarks.scores import scores
 from jaxrl.core.config_files import presets
-from tests.helpers import KEY
+from tests.helpers import KEY, runner_of
 
 
 @pytest.mark.parametrize(
     ("preset", "target"),
-    [("ppo/cartpole", 495), ("a2c/cartpole", 475), ("ppo/pendulum", -200)],
+    [("ppo/cartpole", 495), ("a2c/cartpole", 475), ("impala/cartpole", 475), ("ppo/pendulum", -200)],
 )
 def test_the_median_of_eight_seeds_reaches_its_target(preset, target):
     assert np.median(scores(preset, 8)) >= target
@@ -37,8 +37,64 @@ def test_the_cnn_learns_breakout():
 def test_every_preset_builds_a_whole_program(preset):
     config = jaxrl.load_config(preset)
     assert config.algorithm == preset.partition("/")[0]
-    result = jax.eval_shape(getattr(jaxrl, config.algorithm).make_train(preset), KEY)
-    assert result.metrics["episode_return"].shape == (100,)
+    runner = runner_of(config)
+    if ":" in config.env:
+        assert "loss" in jax.eval_shape(runner.init, KEY).summary.means.names
+    else:
+        assert jax.eval_shape(runner.train, KEY).metrics["episode_return"].shape == (100,)
+
+
+@pytest.mark.parametrize("library", ["envpool", "gymnasium"])
+def test_cartpole_is_solved_on_the_host(algorithm, library):
+    # More environments than the preset has, because each step here costs a call into JAX.
+    name = algorithm.Config.algorithm
+    changes = {"ppo": {"num_envs": 32, "rollout_length": 32, "total_steps": 200_000}}
+    config = jaxrl.load_config(
+        f"{name}/cartpole", env=f"{library}:CartPole-v1", **changes.get(name, {"num_envs": 32})
+    )
+    policy = algorithm.make_train(config)(KEY).policy
+    assert jaxrl.evaluate(policy, config.env, KEY, num_episodes=32).returns.mean() >= 475
+
+
+@pytest.mark.parametrize(
+    ("preset", "steps", "num_envs", "levels"),
+    [
+        ("easy", 25e6, 64, 0),
+        ("easy_generalization", 25e6, 64, 200),
+        ("hard", 200e6, 256, 0),
+        ("hard_generalization", 200e6, 256, 500),
+    ],
+)
+def test_procgen_has_the_published_settings(preset, steps, num_envs, levels):
+    published = {
+        "env": f"envpool:Starpilot{preset[:4].title()}-v0",
+        "env_options": {"num_levels": levels} if levels else {},
+        "test_env": "same" if levels else "",
+        "test_env_options": {},
+        "total_steps": steps,
+        "num_envs": num_envs,
+        "rollout_length": 256,
+        "network": "impala_cnn",
+        "shared_network": True,
+        "num_epochs": 3,
+        "num_minibatches": 8,
+        "optimizer": "adam",
+        "learning_rate": 5e-4,
+        "optimizer_eps": 1e-5,
+        "anneal_learning_rate": False,
+        "gamma": 0.999,
+        "gae_lambda": 0.95,
+        "entropy_coef": 0.01,
+        "clip_range": 0.2,
+        "value_clip_range": 0.2,
+        "value_coef": 0.5,
+        "max_grad_norm": 0.5,
+        "normalize_advantages": True,
+        "normalize_returns": True,
+        "normalize_observations": False,
+    }
+    fields = dataclasses.asdict(jaxrl.load_config(f"ppo/procgen_{preset}"))
+    assert {name: fields[name] for name in published} == published
 
 
 def test_salina_has_the_published_settings():

@@ -16,7 +16,6 @@ SHARED = {
     "env_options": {"max_steps_in_episode": 14},
     "rollout_length": 32,
     "gamma": 0.9,
-    "gae_lambda": 0.7,
     "entropy_coef": 0.3,
     "value_coef": 0.6,
     "max_grad_norm": np.inf,
@@ -53,7 +52,7 @@ def sgd(weights, gradients):
 
 
 def test_a2c():
-    runner = runner_of(small(jaxrl.a2c, policy_coef=0.4, **SHARED), optimizer=optax.sgd(0.5))
+    runner = runner_of(small(jaxrl.a2c, policy_coef=0.4, gae_lambda=0.7, **SHARED), optimizer=optax.sgd(0.5))
     state, trajectory = collect(runner)
     weights, valid = state.params.weights, np.array(trajectory.valid)
     advantages, old_values = (x[valid] for x in advantages_and_values(weights, trajectory))
@@ -70,10 +69,47 @@ def test_a2c():
     assert_close(metrics.unpack()["loss"], expected_loss)
 
 
+def test_impala():
+    config = small(jaxrl.impala, rho_clip=1.2, c_clip=1.0, vtrace_lambda=0.7, **SHARED)
+    runner = runner_of(config, optimizer=optax.sgd(0.5))
+    state, trajectory = collect(runner)
+    # The learner has moved on since the rollout.
+    weights = jax.tree.map(lambda w: w + 0.3 * jax.random.normal(KEY, w.shape), state.params.weights)
+    state = state._replace(params=state.params._replace(weights=weights))
+    valid, after = np.array(trajectory.valid), trajectory.next_timestep.observation
+    observations = np.concatenate([trajectory.observation, [after]])
+
+    def outputs(weights):
+        policy, values = forward(weights, observations)
+        return policy[:-1].log_prob(trajectory.action), policy[:-1].entropy(), values
+
+    log_probs, _, values = map(np.array, outputs(weights))
+    ratios = np.exp(log_probs - trajectory.extras.log_prob)
+    assert ratios.min() < 0.9 < 1.2 < ratios.max()
+    rewards, discounts = np.array(trajectory.reward), 0.9 * ~np.array(trajectory.terminated)
+    errors, advantages = np.zeros((33, 4)), np.zeros((32, 4))
+    for t, b in reversed(np.argwhere(valid)):
+        delta = rewards[t, b] + discounts[t, b] * values[t + 1, b] - values[t, b]
+        ahead = discounts[t, b] * 0.7 * errors[t + 1, b]
+        errors[t, b] = min(ratios[t, b], 1.2) * delta + min(ratios[t, b], 1) * ahead
+        advantages[t, b] = min(ratios[t, b], 1.2) * (delta + ahead)
+
+    def loss(weights):
+        log_probs, entropy, predictions = outputs(weights)
+        critic = 0.5 * jnp.square(values + errors - predictions)[:-1]
+        return (-log_probs * advantages + 0.6 * critic - 0.3 * entropy)[valid].sum() / 4
+
+    expected_loss, gradients = jax.jit(jax.value_and_grad(loss))(weights)
+    state, metrics = jax.jit(runner.algorithm.learn)(state, trajectory, KEY)
+    assert_close(state.params.weights, sgd(weights, gradients), 1e-4)
+    assert_close(metrics.unpack()["loss"], expected_loss, 1e-4)
+
+
 @pytest.mark.parametrize("standardise", [True, False])
 def test_ppo(standardise):
     config = small(
         jaxrl.ppo,
+        gae_lambda=0.7,
         num_epochs=3,
         num_minibatches=2,
         clip_range=0.05,

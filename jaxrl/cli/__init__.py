@@ -1,6 +1,7 @@
 """The `jaxrl` command. `--help` and `list` import no JAX."""
 
 import argparse
+import os
 import sys
 import tomllib
 from collections.abc import Sequence
@@ -14,8 +15,10 @@ __all__ = ["main"]
 
 _COMMANDS = {
     "train": "train a preset or a TOML config; `jaxrl train PRESET --help` lists its settings",
-    "list": "list the presets, or with `envs` the environments",
+    "eval": "score the policy of a run folder",
+    "list": "list the presets, or with `envs` the gymnax environments",
 }
+_INTERRUPTED, _TERMINATED = 130, 143
 
 
 class Parser(argparse.ArgumentParser):
@@ -24,7 +27,7 @@ class Parser(argparse.ArgumentParser):
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """Run a command. Exits with 2 on bad input, 1 on a failed run and 130 on Ctrl-C."""
+    """Run a command, and return its exit code. `docs/runs.md` lists the codes."""
     try:
         _dispatch(list(sys.argv[1:] if argv is None else argv))
     except (ConfigError, DivergedError, OSError) as error:
@@ -32,8 +35,24 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 2 if isinstance(error, ConfigError) else 1
     except KeyboardInterrupt:
         print("jaxrl: interrupted; run the same command to resume", file=sys.stderr)
-        return 130
+        return _INTERRUPTED
+    except SystemExit as leaving:
+        if leaving.code != _TERMINATED:
+            raise
+        print("jaxrl: terminated; run the same command to resume", file=sys.stderr)
+        return _TERMINATED
     return 0
+
+
+def run() -> NoReturn:
+    """`main` as a whole process."""
+    code = main()
+    jax = sys.modules.get("jax")
+    if code in (_INTERRUPTED, _TERMINATED) and not (jax and jax.distributed.is_initialized()):
+        # The run is saved and closed, but Python would wait for an abandoned update to finish.
+        sys.stdout.flush()
+        os._exit(code)
+    sys.exit(code)
 
 
 def _dispatch(argv: list[str]) -> None:
@@ -44,12 +63,16 @@ def _dispatch(argv: list[str]) -> None:
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("--version", action="version", version=f"jaxrl {jaxrl.__version__}")
-    parser.add_argument("command", help=" or ".join(_COMMANDS))
+    parser.add_argument("command", help=", ".join(_COMMANDS))
     command = parser.parse_args(argv[:1]).command
     if command == "train":
         from jaxrl.cli.train import train
 
         train(argv[1:])
+    elif command == "eval":
+        from jaxrl.cli.evaluate import evaluate
+
+        evaluate(argv[1:])
     elif command == "list":
         _list(argv[1:])
     else:
@@ -67,4 +90,4 @@ def _list(argv: list[str]) -> None:
     for name, path in presets().items():
         text = path.read_text(encoding="utf-8")
         summary = text.partition("\n")[0].removeprefix("# ")
-        print(f"{name:28}{tomllib.loads(text)['total_steps']:>11,} steps  {summary}")
+        print(f"{name:33}{tomllib.loads(text)['total_steps']:>11,} steps  {summary}")

@@ -52,15 +52,19 @@ def with_flags(
     return config_class(**fields)
 
 
+def parse_options(setting: str, words: list[str]) -> dict[str, Any]:
+    pairs = [word.partition("=") for word in words]
+    for name, equals, _ in pairs:
+        if not equals:
+            raise ConfigError(f"{setting} has {name!r}, but each entry must be NAME=VALUE")
+    return {name.strip(): _value(text) for name, _, text in pairs}
+
+
 def _parse(setting: Setting, words: Any) -> Any:
     if setting.kind is tuple:
         return [_value(word) for word in " ".join(words).strip("[]()").replace(",", " ").split()]
     if setting.kind is Mapping:
-        pairs = [word.partition("=") for word in words]
-        for name, equals, _ in pairs:
-            if not equals:
-                raise ConfigError(f"{setting.name} has {name!r}, but each entry must be NAME=VALUE")
-        return {name.strip(): _value(text) for name, _, text in pairs}
+        return parse_options(setting.name, words)
     return words if setting.kind is str else _value(words)
 
 

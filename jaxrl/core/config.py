@@ -17,9 +17,21 @@ class BaseConfig:
 
     algorithm: ClassVar[str]
 
-    env: str = setting("CartPole-v1", "Name of a gymnax environment.")
+    env: str = setting("CartPole-v1", "A gymnax name, `envpool:NAME` or `gymnasium:NAME`.")
     env_options: Mapping[str, Any] = setting(
         {}, "Fields of the environment's parameters, or arguments of its constructor."
+    )
+    test_env: str = setting(
+        "", "An environment to play and log but never learn from; `same` is `env`.", added=True
+    )
+    test_env_options: Mapping[str, Any] = setting(
+        {}, "Its options. It inherits none from `env_options`.", added=True
+    )
+    num_test_envs: int = setting(
+        0, "Copies of `test_env`; 0 is `num_envs`.", at_least=0, at_most=MAX_INT32, added=True
+    )
+    num_env_workers: int = setting(
+        0, "Subprocesses per host for Gymnasium; 0 steps in this one.", at_least=0, added=True
     )
     timeout_is_terminal: bool = setting(
         False, "Treat a time limit as a termination, as older code does."
@@ -32,16 +44,37 @@ class BaseConfig:
     rollout_length: int = setting(
         128, "Steps per environment between updates.", at_least=1, at_most=MAX_INT32
     )
+    policy_lag: int = setting(
+        0,
+        "1 acts with parameters one update old, so that a host environment steps during learning.",
+        at_least=0,
+        at_most=1,
+        added=True,
+    )
     num_devices: int = setting(1, "Devices that share the environments.", at_least=1)
     num_logs: int = setting(100, "Most rows of metrics.", at_least=1, at_most=1_000_000)
     seed: int = setting(0, "Seed of `fit` and the command line.", at_least=0, at_most=2**32 - 1)
 
-    network: str = setting("mlp", "The torso.", choices=("mlp", "minatar_cnn"))
+    network: str = setting(
+        "mlp", "The torso.", choices=("mlp", "minatar_cnn", "nature_cnn", "impala_cnn")
+    )
     hidden_sizes: tuple[int, ...] = setting(
-        (64, 64), "Widths of the torso's dense layers.", at_least=1
+        (64, 64), "Widths of the dense layers of `mlp` and `minatar_cnn`.", at_least=1
     )
     activation: str = setting(
-        "tanh", "The torso's nonlinearity.", choices=("tanh", "relu", "elu", "gelu", "swish")
+        "tanh", "Their nonlinearity.", choices=("tanh", "relu", "elu", "gelu", "swish")
+    )
+    compute_dtype: str = setting(
+        "float32",
+        "The torso's arithmetic. Weights, heads and losses stay float32.",
+        choices=("float32", "bfloat16"),
+        added=True,
+    )
+    microbatch_size: int = setting(
+        0,
+        "Most rows in the network at once, which changes only rounding; 0 chooses.",
+        at_least=0,
+        added=True,
     )
     shared_network: bool = setting(False, "One torso and core for both actor and critic.")
     recurrent: str = setting("none", "The core after the torso.", choices=("none", "lstm", "gru"))
@@ -75,11 +108,12 @@ class BaseConfig:
     def __post_init__(self) -> None:
         for name, declared in settings_of(type(self)).items():
             object.__setattr__(self, name, declared.check(getattr(self, name)))
-        if self.num_envs % self.num_devices:
-            raise ConfigError(
-                f"num_envs = {self.num_envs} does not divide among {self.num_devices} devices; "
-                "make num_envs a multiple of num_devices"
-            )
+        for name in ("num_envs", "num_test_envs"):
+            if getattr(self, name) % self.num_devices:
+                raise ConfigError(
+                    f"{name} = {getattr(self, name)} does not divide among {self.num_devices} "
+                    f"devices; make {name} a multiple of num_devices"
+                )
         if self.num_updates == 0:
             raise ConfigError(
                 f"total_steps = {self.total_steps} is less than one update of num_envs x "

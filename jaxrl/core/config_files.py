@@ -58,12 +58,16 @@ def _read_toml(path: Path) -> dict[str, Any]:
     try:
         if path.stat().st_size > MAX_BYTES:
             raise ConfigError(f"{path} is over 1 MB, too large for a config; check the path")
-        data = path.read_bytes()
+        return parse_toml(path.read_bytes(), path)
+    except OSError as error:
+        raise ConfigError(f"cannot read {path}: {error.strerror}") from None
+
+
+def parse_toml(data: bytes, path: Path) -> dict[str, Any]:
+    try:
         # Windows PowerShell redirects to UTF-16, and Notepad may add a byte-order mark.
         is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
         return tomllib.loads(data.decode("utf-16" if is_utf16 else "utf-8-sig"))
-    except OSError as error:
-        raise ConfigError(f"cannot read {path}: {error.strerror}") from None
     except UnicodeDecodeError as error:
         line = error.object[: error.start].count(b"\n") + 1
         raise ConfigError(f"{path}, line {line}, is not UTF-8; save the file as UTF-8") from None

@@ -3,6 +3,8 @@
 import difflib
 from collections.abc import Iterable
 
+_MOST_CHOICES = 50
+
 
 class ConfigError(ValueError):
     """Bad input. The message is one line with the setting, the cause and the fix."""
@@ -31,7 +33,16 @@ def unknown(kind: str, name: object, known: Iterable[str]) -> ConfigError:
     ]
     if nearest:
         return ConfigError(f"unknown {kind} {name!r}; did you mean {by_lowercase[nearest[0]]!r}?")
-    return ConfigError(f"unknown {kind} {name!r}; choose from {', '.join(by_lowercase.values())}")
+    choices = list(by_lowercase.values())
+    more = f" and {len(choices) - _MOST_CHOICES} more" if len(choices) > _MOST_CHOICES else ""
+    shown = ", ".join(choices[:_MOST_CHOICES])
+    return ConfigError(f"unknown {kind} {name!r}; choose from {shown}{more}")
+
+
+def missing_extra(need: str, extra: str) -> ConfigError:
+    return ConfigError(
+        f"{need} needs jaxrl's {extra!r} extra; in a clone of jaxrl, run `pip install '.[{extra}]'`"
+    )
 
 
 def one_line(error: BaseException) -> str:

@@ -1,5 +1,6 @@
 """The records that pass between environments, algorithms and runners."""
 
+import abc
 import dataclasses
 from typing import Any, NamedTuple, Protocol
 
@@ -47,6 +48,8 @@ class TimeStep(NamedTuple):
     first: Bool[Array, "..."]
     terminated: Bool[Array, "..."]
     truncated: Bool[Array, "..."]
+    score: Float[Array, "..."] | None = None  # the reward to report, if `reward` is clipped
+    life_lost: Bool[Array, "..."] | None = None  # no future for the learner, but play goes on
 
     @property
     def last(self) -> Bool[Array, "..."]:
@@ -72,6 +75,19 @@ class Trajectory(NamedTuple):
     next_timestep: TimeStep  # [B, ...], observation T, which opens the next rollout
 
 
+class Own(NamedTuple):
+    """The objects that a user passed in place of named ones."""
+
+    env: Any = None
+    test_env: Any = None
+    network: Any = None
+    optimizer: Any = None
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return tuple(name for name, x in self._asdict().items() if x is not None)
+
+
 class Parts(NamedTuple):
     """What an algorithm is built from, beside its settings."""
 
@@ -93,6 +109,30 @@ class CompiledEnv(Protocol):
         self, state: PyTree, last: Array, action: Array, keys: PRNGKeyArray
     ) -> tuple[PyTree, TimeStep]:
         """Step each environment, or reset it where its previous timestep was the `last`."""
+
+
+class Pool(Protocol):
+    """A running batch of host environments. Arrays are NumPy's, and are never written again."""
+
+    def reset(self) -> TimeStep:
+        """The first timestep."""
+
+    def step(self, action: Any) -> TimeStep:
+        """Step each environment, or reset it where its previous timestep was the `last`."""
+
+    def close(self) -> None:
+        """Free every thread and process."""
+
+
+class HostEnv(abc.ABC):
+    """How to start environments that run outside JAX. It holds none itself."""
+
+    spec: Spec
+    bytes_per_env: int = 0
+
+    @abc.abstractmethod
+    def open(self, seeds: list[int]) -> Pool:
+        """Start one environment per seed."""
 
 
 class Algorithm(Protocol):

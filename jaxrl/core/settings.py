@@ -19,6 +19,7 @@ class Setting:
     at_most: float | None = None
     inf_is_off: bool = False
     choices: Sequence[str] = ()
+    added: bool = False  # after the first release, whose stored configs therefore lack it
     name: str = ""
     kind: type = object
 
@@ -39,7 +40,7 @@ class Setting:
         if self.kind is bool and not isinstance(value, bool):
             raise self._refuse(value, "true or false")
         if self.kind is str and not isinstance(value, str):
-            is_object = self.name in ("env", "network", "optimizer")
+            is_object = self.name in ("env", "test_env", "network", "optimizer")
             hint = f" (pass your own as make_train(config, {self.name}=...))" if is_object else ""
             raise self._refuse(value, f"a name{hint}")
         if self.choices and value not in self.choices:
@@ -84,6 +85,11 @@ def setting(default: Any, doc: str, **limits: Any) -> Any:
     if isinstance(default, dict):
         return dataclasses.field(default_factory=default.copy, hash=False, metadata=metadata)
     return dataclasses.field(default=default, metadata=metadata)
+
+
+def checked(name: str, value: Any, kind: type, **limits: Any) -> Any:
+    """Check an argument as if it were a setting."""
+    return Setting("", name=name, kind=kind, **limits).check(value)
 
 
 def settings_of(config_class: type) -> dict[str, Setting]:

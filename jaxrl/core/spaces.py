@@ -27,6 +27,13 @@ class Box:
     low: tuple[float, ...] = ()
     high: tuple[float, ...] = ()
 
+    @classmethod
+    def bounded(cls, shape: Any, low: Any, high: Any) -> "Box":
+        """Actions between bounds that broadcast to `shape`."""
+        shape = tuple(int(n) for n in shape)
+        low, high = (np.broadcast_to(np.float32(x), shape).ravel().tolist() for x in (low, high))
+        return cls(shape, "float32", tuple(low), tuple(high))
+
     @property
     def size(self) -> int:
         return math.prod(self.shape)

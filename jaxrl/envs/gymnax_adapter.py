@@ -115,12 +115,7 @@ def _action_space(space: Any) -> Space:
     if isinstance(space, spaces.Discrete) and space.n > 0:
         return Discrete(int(space.n))
     if isinstance(space, spaces.Box) and jnp.issubdtype(space.dtype, jnp.floating):
-        shape = tuple(int(n) for n in np.atleast_1d(space.shape))
-        low, high = (
-            tuple(np.broadcast_to(np.float32(bound), shape).ravel().tolist())
-            for bound in (space.low, space.high)
-        )
-        return Box(shape, "float32", low, high)
+        return Box.bounded(np.atleast_1d(space.shape), space.low, space.high)
     raise ConfigError(
         f"env has the unsupported action space {' '.join(repr(space).split())}; wrap it so that "
         "its actions are one Discrete or one Box of floats"

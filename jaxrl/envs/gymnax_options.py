@@ -5,12 +5,13 @@ import inspect
 from collections.abc import Mapping
 from typing import Any
 
+import gymnasium
 import gymnax
 import jax
 import numpy as np
 
 from jaxrl.core.errors import ConfigError, one_line, unknown
-from jaxrl.core.settings import Setting
+from jaxrl.core.settings import checked
 from jaxrl.envs.gymnax_adapter import GymnaxEnv
 
 
@@ -26,7 +27,8 @@ def make_gymnax_env(env: Any, options: Mapping[str, Any]) -> GymnaxEnv:
         if isinstance(env, type) or not hasattr(env, "default_params"):
             raise ConfigError(
                 f"env is {env!r}, but must be a name such as 'CartPole-v1', an instance of a "
-                "gymnax Environment, or an (environment, params) pair"
+                "gymnax Environment, an (environment, params) pair, or a function that builds a "
+                "Gymnasium environment"
             )
         params = env.default_params if params is None else params
         return GymnaxEnv(env, _with_options(params, options, arguments))
@@ -34,6 +36,8 @@ def make_gymnax_env(env: Any, options: Mapping[str, Any]) -> GymnaxEnv:
 
 def _constructor_arguments(name: str) -> list[str]:
     if name not in gymnax.registered_envs:
+        if name in gymnasium.registry:
+            raise ConfigError(f"unknown gymnax env {name!r}; did you mean 'gymnasium:{name}'?")
         raise unknown("env", name, gymnax.registered_envs)
     return list(inspect.signature(gymnax.registration._registry[name]).parameters)
 
@@ -63,11 +67,11 @@ def _like(name: str, default: Any, value: Any) -> Any:
     """Check an option against the type of the value that it replaces."""
     label = f"env_options.{name}"
     if name == "max_steps_in_episode":
-        return Setting("", name=label, kind=int, at_least=1, at_most=2**31 - 1).check(value)
+        return checked(label, value, int, at_least=1, at_most=2**31 - 1)
     if isinstance(default, bool):
-        return Setting("", name=label, kind=bool).check(value)
+        return checked(label, value, bool)
     if isinstance(default, int | float):
-        number = Setting("", name=label, kind=float, inf_is_off=True).check(value)
+        number = checked(label, value, float, inf_is_off=True)
         return int(number) if isinstance(default, int) and number.is_integer() else number
     if isinstance(default, jax.Array | np.ndarray):
         try:

@@ -1,20 +1,24 @@
 """All of an actor-critic algorithm except `learn`."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
 import optax
+from jax import lax
 from jaxtyping import Array, Bool, Float, PRNGKeyArray, PyTree
 
 from jaxrl.core.config import BaseConfig
 from jaxrl.core.records import Metrics, Packed, Parts, TimeStep, Trajectory
 from jaxrl.core.spaces import Box, Space
+from jaxrl.learning.minibatches import Columns, split_columns
 from jaxrl.learning.optimizer import build_optimizer
-from jaxrl.networks.building import build_network, init_weights
+from jaxrl.networks.building import build_network, init_weights, microbatch_size
+from jaxrl.networks.interface import Outputs
 from jaxrl.networks.policy import Params, Policy
-from jaxrl.ops.masking import sum_devices
+from jaxrl.ops.masking import masked, sum_devices
 from jaxrl.ops.statistics import RunningStatistics
 
 REWARD_LIMIT = 10.0
@@ -37,6 +41,21 @@ class Extras(NamedTuple):
     log_prob: Float[Array, ""]
     value: Float[Array, ""]
     discounted_return: Float[Array, ""]
+
+
+def replay(policy: Policy, trajectory: Trajectory) -> Outputs:
+    """`policy` on all `T + 1` observations of a rollout."""
+    valid, after = trajectory.valid, trajectory.next_timestep
+    observation, first = jax.tree.map(
+        lambda rows, last: jnp.concatenate([rows, last[None]]),
+        (trajectory.observation, trajectory.first),
+        (after.observation, after.first),
+    )
+    # An observation is needed to act on, or to bootstrap from. Any other may hold garbage.
+    acted_on = jnp.pad(valid, ((0, 1), (0, 0)))
+    bootstraps = jnp.pad(valid & ~trajectory.terminated, ((1, 0), (0, 0)))
+    observation = masked(observation, acted_on | bootstraps)
+    return policy._unroll(trajectory.start_carry.memory, observation, first)[1]
 
 
 class Agent(Generic[ConfigT]):
@@ -115,21 +134,38 @@ class Agent(Generic[ConfigT]):
         return state._replace(params=state.params._replace(observation_statistics=statistics))
 
     def descend(
-        self, state: LearnerState, loss: Callable[[Policy], Metrics], weight: Float[Array, "T B"]
+        self,
+        state: LearnerState,
+        loss: Callable[[Policy, Columns], Metrics],
+        weight: Float[Array, "T B"],
     ) -> tuple[LearnerState, Packed]:
-        """One gradient step. `loss` returns terms `[T, B]`, and the one named "loss" is lowered.
+        """One gradient step on the terms that `loss` gives for each row of some `Columns`.
 
-        `weight` is from `row_weights`. The result has the mean of each term.
+        The term named "loss" is lowered. `weight` is from `row_weights`. The result has the mean
+        of each term.
         """
 
-        def objective(weights: PyTree) -> tuple[Array, Packed]:
-            terms = loss(self.policy(state.params._replace(weights=weights)))
-            return (terms["loss"] * weight).sum(), Packed.of(terms)
+        def objective(weights: PyTree, columns: Columns) -> tuple[Array, Packed]:
+            terms = loss(self.policy(state.params._replace(weights=weights)), columns)
+            return (terms["loss"] * columns.of(weight)).sum(), Packed.of(terms)
 
-        weights = state.params.weights
-        gradients, terms = jax.grad(objective, has_aux=True)(weights)
-        means = jax.tree.map(lambda x: jnp.tensordot(x, weight, precision="highest"), terms)
-        gradients, means = sum_devices((gradients, means), self.axis_name)
+        @partial(jax.jit, inline=True)  # traced once, for its shapes and for the loop
+        def measure(columns: Columns) -> tuple[PyTree, Packed]:
+            gradients, terms = jax.grad(objective, has_aux=True)(weights, columns)
+            total = partial(jnp.tensordot, b=columns.of(weight), precision="highest")
+            return gradients, jax.tree.map(total, terms)
+
+        def add(totals: PyTree, start: Array) -> tuple[PyTree, None]:
+            return jax.tree.map(jnp.add, totals, measure(Columns(start, width))), None
+
+        weights, (length, count) = state.params.weights, weight.shape
+        starts, width = split_columns(length, count, microbatch_size(self.config))
+        if len(starts) == 1:
+            totals = measure(Columns(None, width))
+        else:
+            like = jax.eval_shape(measure, Columns(starts[0], width))
+            totals, _ = lax.scan(add, jax.tree.map(jnp.zeros_like, like), starts)
+        gradients, means = sum_devices(totals, self.axis_name)
         updates, optimizer_state = self.optimizer.update(gradients, state.optimizer_state, weights)
         params = state.params._replace(weights=optax.apply_updates(weights, updates))
         return state._replace(params=params, optimizer_state=optimizer_state), means

@@ -4,12 +4,43 @@ A recurrent network replays whole rollouts from the carry that they began with. 
 one has nothing to carry, so its sequences are single rows and mix freely.
 """
 
+import dataclasses
+
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jaxtyping import Array, Int, PRNGKeyArray, PyTree
 
+from jaxrl.core.records import Trajectory
+
 _SHUFFLE_ROUNDS = 32
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Columns:
+    """A microbatch: `width` neighbouring sequences, or all of them if there is no `start`."""
+
+    start: Int[Array, ""] | None
+    width: int = dataclasses.field(metadata={"static": True})
+
+    def of(self, tree: PyTree, axis: int = 1) -> PyTree:
+        if (start := self.start) is None:
+            return tree
+        return jax.tree.map(lambda x: lax.dynamic_slice_in_dim(x, start, self.width, axis), tree)
+
+    def of_rollout(self, trajectory: Trajectory) -> Trajectory:
+        per_env = ("start_carry", "next_carry", "next_timestep")
+        fields = trajectory._asdict().items()
+        return Trajectory(*(self.of(x, 0 if name in per_env else 1) for name, x in fields))
+
+
+def split_columns(length: int, count: int, most_rows: int) -> tuple[Array, int]:
+    """The starts and the width of equal microbatches. A sequence is never cut."""
+    most = min(count, max(1, most_rows // length)) if most_rows else count
+    width = next(n for n in range(most, 0, -1) if count % n == 0)
+    return jnp.asarray(np.arange(0, count, width), jnp.int32), width
 
 
 def take(rows: PyTree, chosen: Int[Array, "N"], *, recurrent: bool) -> PyTree:

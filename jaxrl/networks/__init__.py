@@ -1,6 +1,7 @@
 """Flax modules. Subclass `Network` to write a recurrent agent of your own."""
 
 from jaxrl.networks.interface import Inputs, Network, Outputs
-from jaxrl.networks.torsos import MLP, MinAtarCNN
+from jaxrl.networks.layers import Conv
+from jaxrl.networks.torsos import MLP, ImpalaCNN, MinAtarCNN, NatureCNN
 
-__all__ = ["MLP", "Inputs", "MinAtarCNN", "Network", "Outputs"]
+__all__ = ["MLP", "Conv", "ImpalaCNN", "Inputs", "MinAtarCNN", "NatureCNN", "Network", "Outputs"]

@@ -30,7 +30,7 @@ class ActorCritic(Network):
     def __call__(self, carry: PyTree, inputs: Inputs) -> tuple[PyTree, Outputs]:
         features, carry = {}, dict(carry)
         for name, torso in self.torsos.items():
-            x = _over_frames(torso, inputs)
+            x = _over_frames(torso, inputs).astype(jnp.float32)
             if self.recurrent != "none":
                 core = Core(self.recurrent, self.recurrent_size, name=f"core_{name}")
                 carry[name], x = core(carry[name], x, inputs.first)

@@ -14,10 +14,13 @@ from jaxrl.core.spaces import Box, Discrete, Spec
 from jaxrl.networks.actor_critic import ActorCritic, FeedForward
 from jaxrl.networks.interface import Inputs, Network
 from jaxrl.networks.policy import Policy, encode
-from jaxrl.networks.torsos import MLP, MinAtarCNN
+from jaxrl.networks.torsos import MLP, ImpalaCNN, MinAtarCNN, NatureCNN, channels_last
 from jaxrl.ops.distributions import Categorical, DiagonalGaussian
 
 _FORMS = "return features [N, F] or a pair (logits or mean [N, A], value [N])"
+
+_SMALLEST_IMAGE = {"minatar_cnn": 3, "nature_cnn": 36, "impala_cnn": 1}
+_FRAMES_IN_CACHE = {"nature_cnn": 64, "impala_cnn": 8}
 
 
 def build_network(config: BaseConfig, spec: Spec, module: nn.Module | None = None) -> Network:
@@ -29,6 +32,11 @@ def build_network(config: BaseConfig, spec: Spec, module: nn.Module | None = Non
             f"network is {module!r}, but must be an instance of a flax.linen.Module; built-in "
             "networks are named in the config"
         )
+    if config.compute_dtype != "float32":
+        raise ConfigError(
+            "compute_dtype applies to built-in networks only; leave it out, and give your own "
+            "network its dtype"
+        )
     network = module if isinstance(module, Network) else _adapt(config, spec, module)
     if config.recurrent != "none" and not isinstance(network, ActorCritic):
         raise ConfigError(
@@ -39,17 +47,29 @@ def build_network(config: BaseConfig, spec: Spec, module: nn.Module | None = Non
     return network
 
 
+def microbatch_size(config: BaseConfig) -> int:
+    """The most rows to pass through the network at once, or 0 for no limit."""
+    if config.microbatch_size or jax.default_backend() != "cpu":
+        return config.microbatch_size
+    return _FRAMES_IN_CACHE.get(config.network, 0)
+
+
 def _named_torso(config: BaseConfig, spec: Spec) -> nn.Module:
-    activation = getattr(nn, config.activation)
-    if config.network == "mlp":
-        return MLP(config.hidden_sizes, activation)
+    name, activation, dtype = config.network, getattr(nn, config.activation), config.compute_dtype
+    if name == "mlp":
+        return MLP(config.hidden_sizes, activation, dtype=dtype)
     shape = spec.observation.shape if isinstance(spec.observation, Box) else ()
-    if len(shape) != 3 or min(shape[:2]) < 3:
+    if len(shape) == 3 and name != "minatar_cnn":
+        shape = jax.eval_shape(lambda: channels_last(spec.blank_observation(1))).shape[1:]
+    least = _SMALLEST_IMAGE[name]
+    if len(shape) != 3 or min(shape[:2]) < least:
         raise ConfigError(
-            "network = 'minatar_cnn' needs [height, width, channels] observations of at least "
-            f"3x3, but this environment gives {spec.observation}; use network = 'mlp'"
+            f"network = {name!r} needs [height, width, channels] observations of at least "
+            f"{least}x{least}, but this environment gives {spec.observation}; use network = 'mlp'"
         )
-    return MinAtarCNN(config.hidden_sizes, activation)
+    if name == "minatar_cnn":
+        return MinAtarCNN(config.hidden_sizes, activation, dtype=dtype)
+    return NatureCNN(dtype=dtype) if name == "nature_cnn" else ImpalaCNN(dtype=dtype)
 
 
 def _around_torso(config: BaseConfig, spec: Spec, torso: nn.Module) -> Network:

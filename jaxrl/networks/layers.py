@@ -1,22 +1,52 @@
-"""The dense layer of the built-in networks."""
+"""The layers of the built-in networks. Weights are float32, whatever the type of the input."""
+
+import math
 
 import flax.linen as nn
 import jax.numpy as jnp
-from jaxtyping import Array
+from jaxtyping import Array, Float
+
+from jaxrl.ops.images import convolve
+
+GAIN = math.sqrt(2)
 
 
 class Linear(nn.Module):
-    """`nn.Dense` with orthogonal weights, stored as `[outputs, inputs]`.
+    """`nn.Dense` with orthogonal weights, or Glorot's without `gain`, as `[outputs, inputs]`.
 
     With wide inputs, XLA's CPU backend computes the gradient in this layout a fifth faster.
     """
 
     size: int
-    gain: float
+    gain: float | None
 
     @nn.compact
     def __call__(self, x: Array) -> Array:
-        init = nn.initializers.orthogonal(self.gain, column_axis=0)
+        init = nn.initializers.glorot_uniform()
+        if self.gain is not None:
+            init = nn.initializers.orthogonal(self.gain, column_axis=0)
         weight = self.param("weight", init, (self.size, x.shape[-1]), jnp.float32)
         bias = self.param("bias", nn.initializers.zeros, (self.size,), jnp.float32)
-        return jnp.einsum("...i,oi->...o", x, weight) + bias
+        return jnp.einsum("...i,oi->...o", x, weight.astype(x.dtype)) + bias.astype(x.dtype)
+
+
+class Conv(nn.Module):
+    """A square convolution of float images `[N, H, W, C]`, with the parameters of `nn.Conv`.
+
+    On a CPU it trains many times faster than `nn.Conv`. `padding` is "SAME" or "VALID".
+    """
+
+    features: int
+    size: int
+    stride: int = 1
+    padding: str = "SAME"
+    kernel_init: nn.initializers.Initializer = nn.initializers.orthogonal(GAIN)
+
+    @nn.compact
+    def __call__(self, x: Float[Array, "N H W C"]) -> Float[Array, "N h w features"]:
+        shape = (self.size, self.size, x.shape[-1], self.features)
+        kernel = self.param("kernel", self.kernel_init, shape, jnp.float32)
+        bias = self.param("bias", nn.initializers.zeros, (self.features,), jnp.float32)
+        dtype = x.dtype if jnp.issubdtype(x.dtype, jnp.floating) else jnp.float32
+        x, kernel, bias = (array.astype(dtype) for array in (x, kernel, bias))
+        return convolve(x, kernel, self.stride, self.padding) + bias

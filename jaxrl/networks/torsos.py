@@ -1,16 +1,17 @@
-"""Torsos map a batch of observations to features `[N, F]`."""
+"""Torsos map a batch of observations to features `[N, F]`, computing in `dtype`."""
 
-import math
+import dataclasses
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+from jax.typing import DTypeLike
 from jaxtyping import Array, Float, PyTree
 
-from jaxrl.networks.layers import Linear
-
-_GAIN = math.sqrt(2)
+from jaxrl.networks.layers import GAIN, Conv, Linear
+from jaxrl.ops.images import max_pool
 
 
 class MLP(nn.Module):
@@ -18,13 +19,14 @@ class MLP(nn.Module):
 
     hidden_sizes: Sequence[int] = (64, 64)
     activation: Callable[[Array], Array] = nn.tanh
+    dtype: DTypeLike = dataclasses.field(default="float32", kw_only=True)
 
     @nn.compact
     def __call__(self, observations: PyTree) -> Float[Array, "N F"]:
-        arrays = [_to_float(x).reshape(len(x), -1) for x in jax.tree.leaves(observations)]
-        x = jnp.concatenate(arrays, axis=-1)
+        arrays = [_to_float(x, self.dtype) for x in jax.tree.leaves(observations)]
+        x = jnp.concatenate([x.reshape(len(x), -1) for x in arrays], axis=-1)
         for index, size in enumerate(self.hidden_sizes):
-            x = self.activation(Linear(size, _GAIN, name=f"dense_{index}")(x))
+            x = self.activation(Linear(size, GAIN, name=f"dense_{index}")(x))
         return x
 
 
@@ -33,16 +35,57 @@ class MinAtarCNN(nn.Module):
 
     hidden_sizes: Sequence[int] = (128,)
     activation: Callable[[Array], Array] = nn.relu
+    dtype: DTypeLike = dataclasses.field(default="float32", kw_only=True)
 
     @nn.compact
     def __call__(self, observations: Array) -> Float[Array, "N F"]:
-        conv = nn.Conv(
-            16, (3, 3), padding="VALID", kernel_init=nn.initializers.orthogonal(_GAIN), name="conv"
-        )
-        x = self.activation(conv(_to_float(observations)))
-        return MLP(self.hidden_sizes, self.activation, name="mlp")(x)
+        x = Conv(16, 3, padding="VALID", name="conv")(_to_float(observations, self.dtype))
+        mlp = MLP(self.hidden_sizes, self.activation, dtype=self.dtype, name="mlp")
+        return mlp(self.activation(x))
 
 
-def _to_float(batch: Array) -> Array:
+class NatureCNN(nn.Module):
+    """Three convolutions and a dense layer (Mnih et al., 2015). Channels come first or last."""
+
+    features: int = 512
+    dtype: DTypeLike = "float32"
+
+    @nn.compact
+    def __call__(self, observations: Array) -> Float[Array, "N F"]:
+        x = _to_float(channels_last(observations), self.dtype)
+        for index, (depth, size, stride) in enumerate([(32, 8, 4), (64, 4, 2), (64, 3, 1)]):
+            x = nn.relu(Conv(depth, size, stride, "VALID", name=f"conv_{index}")(x))
+        return nn.relu(Linear(self.features, GAIN, name="dense")(x.reshape(len(x), -1)))
+
+
+class ImpalaCNN(nn.Module):
+    """Per depth, a convolution, a pool and two residual blocks (Espeholt et al., 2018).
+
+    Channels come first or last. Weights start as Glorot's, as in the Procgen baseline.
+    """
+
+    depths: Sequence[int] = (16, 32, 32)
+    features: int = 256
+    dtype: DTypeLike = "float32"
+
+    @nn.compact
+    def __call__(self, observations: Array) -> Float[Array, "N F"]:
+        x = _to_float(channels_last(observations), self.dtype)
+        for stage, depth in enumerate(self.depths):
+            conv = partial(Conv, depth, 3, kernel_init=nn.initializers.glorot_uniform())
+            x = max_pool(conv(name=f"conv_{stage}")(x))
+            for block in range(2):
+                inner = conv(name=f"block_{stage}_{block}_inner")(nn.relu(x))
+                x = x + conv(name=f"block_{stage}_{block}_outer")(nn.relu(inner))
+        x = nn.relu(x).reshape(len(x), -1)
+        return nn.relu(Linear(self.features, None, name="dense")(x))
+
+
+def channels_last(images: Array) -> Array:
+    """Images whose first axis is their shortest have their channels there, as envpool's do."""
+    return jnp.moveaxis(images, 1, -1) if images.shape[1] < min(images.shape[2:]) else images
+
+
+def _to_float(batch: Array, dtype: DTypeLike) -> Array:
     is_pixels = batch.dtype == jnp.uint8 and batch.ndim > 2
-    return batch.astype(jnp.float32) / 255 if is_pixels else batch.astype(jnp.float32)
+    return batch.astype(dtype) / 255 if is_pixels else batch.astype(dtype)

@@ -13,13 +13,14 @@ from jaxrl.ops.losses import (
     policy_gradient_loss,
     value_loss,
 )
-from jaxrl.ops.returns import generalized_advantages, lambda_returns, n_step_returns
+from jaxrl.ops.returns import VTrace, generalized_advantages, lambda_returns, n_step_returns, vtrace
 from jaxrl.ops.statistics import RunningStatistics, explained_variance, masked_mean, standardize
 
 __all__ = [
     "Categorical",
     "DiagonalGaussian",
     "RunningStatistics",
+    "VTrace",
     "clipped_surrogate_loss",
     "clipped_value_loss",
     "entropy_loss",
@@ -31,4 +32,5 @@ __all__ = [
     "policy_gradient_loss",
     "standardize",
     "value_loss",
+    "vtrace",
 ]

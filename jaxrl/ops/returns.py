@@ -5,6 +5,8 @@ invalid row after it holds the final observation, whose value is the bootstrap. 
 0 on an invalid row, and nothing carries across one.
 """
 
+from typing import NamedTuple
+
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float, ScalarLike
@@ -25,17 +27,8 @@ def generalized_advantages(
     delta[t] = rewards[t] + discounts[t] * values[t+1] - values[t]
     A[t] = delta[t] + discounts[t] * lambda_ * A[t+1],  with A[T] = 0
     """
-
-    def step_back(advantage_tp1: Array, row: tuple[Array, Array]) -> tuple[Array, Array]:
-        delta_t, decay_t = row
-        advantage_t = delta_t + decay_t * advantage_tp1
-        return advantage_t, advantage_t
-
     deltas = rewards + _discounted(discounts, values[1:]) - values[:-1]
-    rows = masked((deltas, discounts * lambda_), valid)
-    return lax.stop_gradient(
-        lax.scan(step_back, jnp.zeros((), deltas.dtype), rows, reverse=True)[1]
-    )
+    return _sum_ahead(*masked((deltas, discounts * lambda_), valid))
 
 
 def lambda_returns(
@@ -81,6 +74,55 @@ def n_step_returns(
 
     returns = lax.fori_loop(0, min(n, len(rewards)), look_further, values)
     return lax.stop_gradient(masked(returns[:-1], valid))
+
+
+class VTrace(NamedTuple):
+    """Targets for the critic, and advantages for the policy gradient."""
+
+    targets: Float[Array, "T"]
+    advantages: Float[Array, "T"]
+
+
+def vtrace(
+    rewards: Float[Array, "T"],
+    discounts: Float[Array, "T"],
+    values: Float[Array, "T+1"],
+    log_ratios: Float[Array, "T"],
+    valid: Bool[Array, "T"] | None = None,
+    *,
+    rho_clip: ScalarLike = 1.0,
+    c_clip: ScalarLike = 1.0,
+    lambda_: ScalarLike = 1.0,
+) -> VTrace:
+    """V-trace (Espeholt et al., 2018). On policy, it gives the lambda-return and GAE.
+
+    `log_ratios` is the learner's log-probability of each action, less the actor's.
+
+    rho = min(exp(log_ratios), rho_clip),  c = lambda_ * min(exp(log_ratios), c_clip)
+    delta[t] = rewards[t] + discounts[t] * values[t+1] - values[t]
+    e[t] = rho[t] * delta[t] + discounts[t] * c[t] * e[t+1],  with e[T] = 0
+    targets[t] = values[t] + e[t]
+    advantages[t] = rho[t] * (delta[t] + discounts[t] * lambda_ * e[t+1])
+    """
+    deltas = rewards + _discounted(discounts, values[1:]) - values[:-1]
+    deltas, decays, log_ratios, values_t = lax.stop_gradient(
+        masked((deltas, discounts * lambda_, log_ratios, values[:-1]), valid)
+    )
+    rho, c = (jnp.minimum(jnp.exp(log_ratios), clip) for clip in (rho_clip, c_clip))
+    errors = _sum_ahead(rho * deltas, c * decays)
+    return VTrace(values_t + errors, rho * (deltas + decays * jnp.pad(errors[1:], (0, 1))))
+
+
+def _sum_ahead(terms: Float[Array, "T"], decays: Float[Array, "T"]) -> Float[Array, "T"]:
+    """x[t] = terms[t] + decays[t] * x[t+1], with x[T] = 0."""
+
+    def step_back(x_tp1: Array, row: tuple[Array, Array]) -> tuple[Array, Array]:
+        term_t, decay_t = row
+        x_t = term_t + decay_t * x_tp1
+        return x_t, x_t
+
+    zero = jnp.zeros((), terms.dtype)
+    return lax.stop_gradient(lax.scan(step_back, zero, (terms, decays), reverse=True)[1])
 
 
 def _discounted(discounts: Float[Array, "T"], values: Float[Array, "T"]) -> Float[Array, "T"]:

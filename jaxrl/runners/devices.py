@@ -13,17 +13,37 @@ from jaxtyping import PRNGKeyArray, PyTree
 from jaxrl.core.errors import ConfigError
 
 AXIS = "jaxrl_devices"
+SHARED, BY_ENV, BY_COLUMN = PartitionSpec(), PartitionSpec(AXIS), PartitionSpec(None, AXIS)
 _RUNS_PER_CORE = 8
 
 
 def make_mesh(num_devices: int) -> Mesh:
-    available = jax.devices()
+    """`num_devices` devices, with the same number from every host."""
+    available, hosts = jax.devices(), jax.process_count()
     if num_devices > len(available):
         raise ConfigError(
             f"num_devices = {num_devices}, but JAX has {len(available)}; lower it, or on a CPU "
             "call jaxrl.tune_cpu(config) before anything else uses JAX"
         )
-    return Mesh(np.array(available[:num_devices]), (AXIS,))
+    by_host = [[d for d in available if d.process_index == host] for host in range(hosts)]
+    if num_devices % hosts or min(map(len, by_host)) < num_devices // hosts:
+        raise ConfigError(
+            f"num_devices = {num_devices} does not divide among {hosts} hosts with "
+            f"{[len(own) for own in by_host]} devices; set it to {hosts * min(map(len, by_host))}"
+        )
+    return Mesh(np.array([d for own in by_host for d in own[: num_devices // hosts]]), (AXIS,))
+
+
+def per_device(function: Callable[..., Any], mesh: Mesh | None, inputs: Any, outputs: Any) -> Any:
+    """`function` on each device's share. As under pmap, it does every reduction itself."""
+    if mesh is None:
+        return function
+    return jax.shard_map(function, mesh=mesh, in_specs=inputs, out_specs=outputs, check_vma=False)
+
+
+def local_copy(tree: PyTree) -> PyTree:
+    """Arrays that are the same on every device, as this host's first device has them."""
+    return jax.tree.map(lambda x: x.addressable_data(0), tree)
 
 
 def first_replica(key: PRNGKeyArray, axis_name: str) -> PRNGKeyArray:
@@ -59,8 +79,8 @@ def map_runs(function: Callable[..., PyTree]) -> Callable[..., PyTree]:
         # Repeat a few runs, if need be, so that each device has the same number.
         padded = np.arange(count + -count % len(devices)) % count
         arguments = jax.tree.map(lambda x: x[padded], (args, kwargs))
-        mesh, split = Mesh(np.array(devices), (AXIS,)), PartitionSpec(AXIS)
-        run = jax.shard_map(on_device, mesh=mesh, in_specs=split, out_specs=split, check_vma=False)
+        split = PartitionSpec(AXIS)
+        run = per_device(on_device, Mesh(np.array(devices), (AXIS,)), split, split)
         return jax.tree.map(lambda x: x[:count], run(arguments))
 
     return mapped

@@ -38,6 +38,15 @@ def origin_of(key: PRNGKeyArray) -> Origin:
     return jax.random.bits(key, (2,), jnp.uint32)
 
 
+def seeds_at(origin: Origin, numbers: np.ndarray, position: int) -> list[int]:
+    """Seeds for the host environments that start at `position`, all different.
+
+    envpool takes 31 bits, too few to give each environment a hash of its own and be sure of that.
+    """
+    base = np.random.SeedSequence([*np.asarray(origin).tolist(), position]).generate_state(1)
+    return [(int(base[0]) + int(number)) % 2**31 for number in numbers]
+
+
 def key_at(origin: Origin, kind: int, index: ArrayLike, position: ArrayLike) -> PRNGKeyArray:
     """Keys in the shape of `index`. Positions wrap around at 2³²."""
     stream = _KINDS * jnp.asarray(index, jnp.uint32) + kind

@@ -9,7 +9,7 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxrl.core.config import BaseConfig
-from jaxrl.core.records import Packed
+from jaxrl.core.records import Metrics, Packed
 from jaxrl.ops.masking import masked
 
 _PER_EPISODE = ("episode_return", "episode_length")
@@ -27,12 +27,12 @@ class Tally(NamedTuple):
 
 
 class Episodes(NamedTuple):
-    """Totals of one rollout."""
+    """Totals of one rollout, by environment or over all."""
 
-    rows: Float[Array, ""]  # valid ones
-    finished: Float[Array, ""]
-    score: Float[Array, ""]  # of the finished episodes
-    length: Float[Array, ""]
+    rows: Float[Array, "..."]  # valid ones
+    finished: Float[Array, "..."]
+    score: Float[Array, "..."]  # of the finished episodes
+    length: Float[Array, "..."]
 
 
 def tally_episodes(
@@ -46,7 +46,7 @@ def tally_episodes(
 
     totals = jnp.zeros((len(Episodes._fields), rewards.shape[1]), jnp.float32)
     (tally, totals), _ = lax.scan(step, (tally, totals), (rewards, valid, last))
-    return tally, Episodes(*totals.sum(1))
+    return tally, Episodes(*totals)
 
 
 class Summary(NamedTuple):
@@ -57,7 +57,7 @@ class Summary(NamedTuple):
     means: Packed  # over episodes for the first two, and over rows for the learner's
 
     @classmethod
-    def empty(cls, config: BaseConfig, learner_metrics: tuple[str, ...]) -> "Summary":
+    def empty(cls, config: BaseConfig, learner_metrics: tuple[str, ...] = ()) -> "Summary":
         names = _PER_EPISODE + learner_metrics
         return cls(
             episodes=jnp.zeros((), count_dtype(config)),
@@ -65,30 +65,34 @@ class Summary(NamedTuple):
             means=Packed(jnp.zeros(len(names), jnp.float32), names),
         )
 
-    def add(self, episodes: Episodes, metrics: Packed) -> "Summary":
+    def add(self, episodes: Episodes, metrics: Packed | None = None) -> "Summary":
         """Take in one update."""
         per_episode = jnp.stack([episodes.score, episodes.length]) / jnp.maximum(
             episodes.finished, 1
         )
-        new, old = jnp.concatenate([per_episode, metrics.array]), self.means.array
+        new = per_episode if metrics is None else jnp.concatenate([per_episode, metrics.array])
+        old = self.means.array
         total = self._replace(
             episodes=self.episodes + episodes.finished.astype(self.episodes.dtype),
             rows=self.rows + episodes.rows,
         )
         added = jnp.where(self._is_per_episode, episodes.finished, episodes.rows)
-        share = added / jnp.maximum(total._counts(jnp), 1)
+        share = added / jnp.maximum(jnp.where(self._is_per_episode, total.episodes, total.rows), 1)
         return total._replace(means=Packed(old + share * (new - old), self.means.names))
 
-    def report(self, xp: Any = jnp) -> Packed:
-        """The means, with NaN for a mean of nothing. `xp` is jax.numpy or numpy."""
-        return Packed(xp.where(self._counts(xp) > 0, self.means.array, xp.nan), self.means.names)
+    def report(self, xp: Any = jnp, prefix: str = "") -> Metrics:
+        """The count of episodes, and the means, with NaN for a mean of nothing.
+
+        `xp` is jax.numpy or numpy. The summary may be of several intervals, along a last axis.
+        """
+        is_per_episode = self._is_per_episode.reshape(-1, *[1] * self.rows.ndim)
+        counts = xp.where(is_per_episode, self.episodes, self.rows)
+        means = Packed(xp.where(counts > 0, self.means.array, xp.nan), self.means.names).unpack()
+        return {prefix + name: x for name, x in ({"episodes": self.episodes} | means).items()}
 
     @property
     def _is_per_episode(self) -> np.ndarray:
         return np.isin(self.means.names, _PER_EPISODE)
-
-    def _counts(self, xp: Any) -> Array:
-        return xp.where(self._is_per_episode, self.episodes, self.rows)
 
 
 def log_ends(config: BaseConfig) -> np.ndarray:

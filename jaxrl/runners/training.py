@@ -14,11 +14,11 @@ from jaxtyping import PRNGKeyArray
 from jaxrl.core.config import BaseConfig
 from jaxrl.core.config_files import ConfigSource, read_fields
 from jaxrl.core.errors import ConfigError, unknown
-from jaxrl.core.records import Parts, Result
+from jaxrl.core.records import HostEnv, Own, Result
 from jaxrl.core.settings import settings_of
-from jaxrl.envs import make_env
 from jaxrl.runners import devices
-from jaxrl.runners.compiled import CompiledRunner
+from jaxrl.runners.building import make_envs, make_runner
+from jaxrl.runners.host import refuse_tracing
 from jaxrl.runners.streams import as_key
 
 
@@ -29,15 +29,12 @@ class Train(Protocol):
 def make_train(
     config_class: type[BaseConfig],
     source: BaseConfig | ConfigSource,
-    env: Any,
-    network: Any,
-    optimizer: Any,
+    own: Own,
     axis_name: str | None,
 ) -> Train:
     config = _as_config(config_class, source)
-    adapted = make_env(config.env if env is None else env, config.env_options)
-    parts = Parts(spec=adapted.spec, network=network, optimizer=optimizer, axis_name=axis_name)
-    CompiledRunner(config, adapted, parts)  # for its checks
+    envs = make_envs(config, own)
+    runner = make_runner(config, envs, own, axis_name)
 
     @jax.jit
     def run(key: PRNGKeyArray, hyperparameters: dict[str, jax.Array]) -> Result:
@@ -45,17 +42,23 @@ def make_train(
         if axis_name is not None:
             settings = _over_axis(config, axis_name)
             key = devices.first_replica(key, axis_name)
-        return CompiledRunner(_with_traced(settings, hyperparameters), adapted, parts).train(key)
+        return make_runner(_with_traced(settings, hyperparameters), envs, own, axis_name).train(key)
 
     def train(key: PRNGKeyArray, **hyperparameters: Any) -> Result:
         """Train from `key`. Keyword arguments replace float settings, and may be traced."""
-        if optimizer is not None:
+        if own.optimizer is not None:
             for name in hyperparameters.keys() & {"learning_rate", "optimizer_eps"}:
                 raise ConfigError(
                     f"{name} has no effect on your own optimizer; leave one of them out, or "
                     "build the optimizer and call make_train inside the function that you map"
                 )
-        return run(as_key(key), _checked(config, hyperparameters))
+        key, changes = as_key(key), _checked(config, hyperparameters)
+        if not isinstance(envs.train, HostEnv):
+            return run(key, changes)
+        refuse_tracing("train", key, changes)
+        if not changes:
+            return runner.train(key)
+        return make_runner(dataclasses.replace(config, **changes), envs, own).train(key)
 
     return train
 

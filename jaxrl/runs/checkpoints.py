@@ -1,98 +1,164 @@
-"""Orbax checkpoints. Each is a flat table of named arrays, so that no class is ever stored."""
+"""A run's Orbax checkpoints, each a table of named arrays that one host writes and reads."""
 
-import shutil
+import contextlib
+import math
+import tempfile
+import time
+import warnings
+import zlib
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-import orbax.checkpoint as ocp
-from jaxtyping import PyTree
 
 from jaxrl.core.errors import ConfigError, one_line
-from jaxrl.core.records import Packed
+from jaxrl.runs.storage import copy_tree, is_local, names_in, remove_tree, write_failed
+from jaxrl.runs.tables import Arrays
 
-KEEP = 2
+_CHECKSUM = "checksum"
+_COMMITTED = "commit_success.txt"  # In a bucket, this is written last and removed first.
+_UNFINISHED = ".orbax-checkpoint-tmp"  # On a disk, a folder loses this suffix once it is whole.
 
-Arrays = dict[str, np.ndarray]
+
+class DamagedError(ConfigError):
+    pass
 
 
 def saved_steps(folder: Path) -> list[int]:
-    """Orbax gives a checkpoint its name only once it is whole."""
-    paths = (folder / "checkpoints").glob("*")
-    return sorted(int(path.name) for path in paths if path.name.isdecimal())
+    root = folder / "checkpoints"
+    steps = sorted(int(name) for name in names_in(root) if name.isdecimal())
+    return [step for step in steps if is_local(root) or (root / str(step) / _COMMITTED).exists()]
 
 
-def save(folder: Path, step: int, arrays: Arrays) -> None:
-    root = folder.resolve() / "checkpoints"
-    with ocp.Checkpointer(ocp.PyTreeCheckpointHandler()) as checkpointer:
-        # Orbax cannot store an empty array, and `unflatten` needs only its shape.
-        checkpointer.save(root / str(step), {k: x for k, x in arrays.items() if x.size})
-    for old in saved_steps(folder)[:-KEEP]:
-        shutil.rmtree(root / str(old))
-
-
-def load_latest(folder: Path) -> Arrays | None:
-    steps = saved_steps(folder)
-    if not steps:
-        return None
-    path = folder.resolve() / "checkpoints" / str(steps[-1])
-    try:
-        with ocp.Checkpointer(ocp.PyTreeCheckpointHandler()) as checkpointer:
-            return dict(checkpointer.restore(path))
-    except Exception as error:
-        raise ConfigError(
-            f"checkpoint {path} cannot be read ({one_line(error)}); move it out of the folder to "
-            "go back to the one before"
-        ) from error
-
-
-def flatten(tree: PyTree, prefix: str) -> Arrays:
-    """Each array of `tree` under its dotted path, such as `state.learner.params.weights...`."""
-
-    def stored(x: jax.Array) -> np.ndarray:
-        return np.asarray(jax.random.key_data(x) if _is_key(x) else x)
-
-    tree = jax.tree.map(
-        lambda x: Packed(np.asarray(x.array), x.names).unpack() if _is_packed(x) else x,  # type: ignore[arg-type]
-        tree,
-        is_leaf=_is_packed,
+def best_step(steps: list[int], arrays: Arrays) -> int:
+    """The one of `steps` whose last logged return is highest, by the newest one's `arrays`."""
+    ends, returns = (
+        arrays.get(f"metrics.{name}", np.empty(0)) for name in ("step", "episode_return")
     )
-    return {_name(prefix, path): stored(x) for path, x in jax.tree.leaves_with_path(tree)}
+
+    def score(step: int) -> float:
+        so_far = (
+            x for end, x in zip(ends, returns, strict=True) if end <= step and math.isfinite(x)
+        )
+        return [-math.inf, *so_far][-1]
+
+    return max(reversed(steps), key=score)
 
 
-def unflatten(arrays: Arrays, like: PyTree, prefix: str) -> PyTree:
-    """The inverse of `flatten`, into the structure and shapes of `like`."""
-
-    def fetch(name: str, shape: tuple[int, ...]) -> np.ndarray:
-        found = np.zeros(shape) if 0 in shape else arrays.get(name)
-        if found is None or found.shape != shape:
-            has = "no such array" if found is None else f"shape {found.shape}"
-            raise ConfigError(
-                f"this run needs {name} of shape {shape}, but the checkpoint has {has}; pass the "
-                "same env, network and optimizer that it trained with"
-            )
-        return found
-
-    def restore(path: tuple[object, ...], x: PyTree) -> PyTree:
-        name = _name(prefix, path)
-        if _is_packed(x):
-            return Packed(jnp.array([fetch(f"{name}.{n}", ()) for n in x.names]), x.names)
-        if _is_key(x):
-            data = fetch(name, jax.eval_shape(jax.random.key_data, x).shape)
-            return jax.random.wrap_key_data(jnp.array(data), dtype=x.dtype)
-        return jnp.array(fetch(name, x.shape), x.dtype)
-
-    return jax.tree.map_with_path(restore, like, is_leaf=_is_packed)
-
-
-def _name(prefix: str, path: tuple[object, ...]) -> str:
-    return f"{prefix}.{jax.tree_util.keystr(path, simple=True, separator='.')}"
+def save(folder: Path, step: int, arrays: Arrays, keep: int) -> None:
+    """Write a checkpoint. Only then, remove all but the latest `keep` and the best."""
+    path = folder / "checkpoints" / str(step)
+    # Orbax cannot store an empty array, and restoring one needs only its shape.
+    table = {name: x for name, x in arrays.items() if x.size}
+    try:
+        with _on_disk(path) as local, _checkpointer() as checkpointer:
+            checkpointer.save(local, table | {_CHECKSUM: _checksum(table)})
+            if not is_local(path):
+                copy_tree(local, path, without=_COMMITTED)
+                (path / _COMMITTED).write_text("")
+    except Exception as error:
+        with contextlib.suppress(Exception):
+            remove_unfinished(folder)
+        is_full = "No space left" in str(error)
+        raise write_failed(
+            path, "No space left on device" if is_full else one_line(error)[:200]
+        ) from error
+    steps = saved_steps(folder)
+    for old in set(steps[:-keep]) - {best_step(steps, arrays)}:
+        _withdraw(path.with_name(str(old)))
+    remove_unfinished(folder)
 
 
-def _is_packed(x: object) -> bool:
-    return isinstance(x, Packed)
+def remove_unfinished(folder: Path) -> None:
+    """Clear away what a killed job left. Only the job that holds the folder may."""
+    whole = set(map(str, saved_steps(folder)))
+    for name in set(names_in(folder / "checkpoints")) - whole:
+        if name.isdecimal() or _UNFINISHED in name:
+            remove_tree(folder / "checkpoints" / name)
 
 
-def _is_key(x: jax.Array) -> bool:
-    return jnp.issubdtype(x.dtype, jax.dtypes.prng_key)
+def load(folder: Path, step: int) -> Arrays:
+    path = folder / "checkpoints" / str(step)
+    with _on_disk(path) as local:
+        if not is_local(path):
+            copy_tree(path, local)
+        try:
+            with _checkpointer() as checkpointer:
+                arrays = dict(checkpointer.restore(local))
+            # The first release stored no checksum.
+            if _CHECKSUM in arrays and arrays.pop(_CHECKSUM) != _checksum(arrays):
+                raise ValueError("its arrays have changed since it was written")
+            if "state.updates" not in arrays:
+                raise ValueError("it holds no training state")
+        except Exception as error:
+            raise DamagedError(
+                f"checkpoint {path} cannot be read ({one_line(error)[:200]})"
+            ) from error
+    return arrays
+
+
+def load_latest(folder: Path) -> tuple[int, Arrays] | None:
+    """The step and arrays of the newest checkpoint that can be read."""
+    damaged: list[DamagedError] = []
+    for step in reversed(saved_steps(folder)):
+        try:
+            arrays = load(folder, step)
+        except DamagedError as error:
+            damaged.append(error)
+            continue
+        for skipped in damaged:
+            warnings.warn(f"{skipped}; using the one at step {step} instead", stacklevel=2)
+        return step, arrays
+    if damaged:
+        raise ConfigError(f"{damaged[0]}, and no earlier one can; restore it, or use a new folder")
+    return None
+
+
+def set_aside_after(folder: Path, step: int) -> None:
+    """Keep the damaged checkpoints after `step` under other names, as the run needs theirs."""
+    for later in saved_steps(folder):
+        if later > step:
+            path = folder / "checkpoints" / str(later)
+            aside = path.with_name(f"{later}.damaged-{time.time_ns()}")
+            if is_local(path):
+                path.rename(aside)
+            else:
+                copy_tree(path, aside)
+                _withdraw(path)
+
+
+def _withdraw(path: Path) -> None:
+    """Make a checkpoint unfinished in one step, so that a kill leaves no half of one."""
+    if is_local(path):
+        path.rename(path.with_name(path.name + _UNFINISHED))
+    else:
+        (path / _COMMITTED).unlink()
+
+
+@contextlib.contextmanager
+def _on_disk(path: Path) -> Iterator[Path]:
+    """Where Orbax works: at `path`, or for a bucket in a temporary folder."""
+    if is_local(path):
+        yield path.resolve()
+    else:
+        with tempfile.TemporaryDirectory() as temporary:
+            yield Path(temporary).resolve() / path.name
+
+
+def _checkpointer() -> Any:
+    import orbax.checkpoint as ocp  # It takes seconds, and errors should be quick.
+
+    host = jax.process_index()
+    alone = ocp.options.MultiprocessingOptions(primary_host=host, active_processes={host})
+    handler = ocp.PyTreeCheckpointHandler(multiprocessing_options=alone)
+    return ocp.Checkpointer(handler, multiprocessing_options=alone)
+
+
+def _checksum(arrays: Arrays) -> np.ndarray:
+    """Orbax does not notice every changed byte."""
+    total = 0
+    for name in sorted(arrays):
+        total = zlib.crc32(arrays[name].tobytes(), zlib.crc32(name.encode(), total))
+    return np.array(total, np.uint32)

@@ -2,7 +2,7 @@
 
 import dataclasses
 import importlib
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from jaxrl.core.config import BaseConfig
 from jaxrl.core.config_files import FORMAT_VERSION, ConfigSource, read_fields
 from jaxrl.core.errors import ConfigError, unknown
 
-ALGORITHMS = ("a2c", "ppo")
+ALGORITHMS = ("a2c", "ppo", "impala")
 
 
 def config_class(algorithm: Any) -> type[BaseConfig]:
@@ -34,9 +34,10 @@ def load_config(source: BaseConfig | ConfigSource, /, **changes: Any) -> Any:
     return config_class(algorithm)(**fields | changes)
 
 
-def to_toml(config: BaseConfig) -> str:
+def to_toml(config: BaseConfig, *, without: Container[str] = ()) -> str:
     """Every setting, defaults too, so that the file means the same if a default changes."""
-    fields = {field.name: getattr(config, field.name) for field in dataclasses.fields(config)}
+    names = [field.name for field in dataclasses.fields(config) if field.name not in without]
+    fields = {name: getattr(config, name) for name in names}
     header = {"format_version": FORMAT_VERSION, "algorithm": config.algorithm}
     try:
         return tomli_w.dumps(header | _plain(fields))

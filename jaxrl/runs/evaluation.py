@@ -1,21 +1,28 @@
 """Scoring a policy on whole episodes."""
 
+import contextlib
 import functools
+import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from jaxrl.core.errors import ConfigError
-from jaxrl.core.records import CompiledEnv
-from jaxrl.core.settings import Setting
+from jaxrl.core.records import CompiledEnv, HostEnv
+from jaxrl.core.settings import checked
 from jaxrl.envs import make_env
 from jaxrl.networks.building import check_params
 from jaxrl.networks.policy import Policy
-from jaxrl.runners.streams import ACT, START, STEP, as_key, key_at, origin_of
+from jaxrl.ops.masking import select
+from jaxrl.runners.host import refuse_tracing
+from jaxrl.runners.streams import ACT, START, STEP, Origin, as_key, key_at, origin_of, seeds_at
+
+_MOST_HOST_ENVS = 32
 
 
 class Scores(NamedTuple):
@@ -34,23 +41,25 @@ def evaluate(
     greedy: bool = False,
     env_options: Mapping[str, Any] | None = None,
 ) -> Scores:
-    """Play `num_episodes` whole episodes. It works under `jit` and `vmap`.
+    """Play `num_episodes` whole episodes. On gymnax, it works under `jit` and `vmap`.
 
-    Each episode has an environment to itself, so short ones are not favoured. `env` and
-    `env_options` are as in training. `greedy` takes the likeliest action instead of a sample.
+    Each environment plays a number of episodes fixed in advance, so short ones are not favoured.
+    `env` and `env_options` are as in training. `greedy` takes the likeliest action, not a sample.
     """
     if not isinstance(policy, Policy):
         raise ConfigError(f"policy is a {type(policy).__name__}; pass result.policy")
-    num_episodes = Setting("", name="num_episodes", kind=int, at_least=1).check(num_episodes)
-    greedy = Setting("", name="greedy", kind=bool).check(greedy)
-    options = Setting("", name="env_options", kind=Mapping).check(env_options or {})
-    adapted = make_env(env, options)
+    num_episodes = checked("num_episodes", num_episodes, int, at_least=1)
+    greedy = checked("greedy", greedy, bool)
+    adapted = make_env(env, checked("env_options", env_options or {}, Mapping))
     if not policy.spec.has_shapes_of(adapted.spec):
         raise ConfigError(
             f"env has {adapted.spec}, but the policy trained on {policy.spec}; pass the env and "
             "env_options of its training"
         )
     check_params(policy)
+    if isinstance(adapted, HostEnv):
+        refuse_tracing("evaluate", policy, key)
+        return _play_on_host(policy, origin_of(as_key(key)), adapted, num_episodes, greedy)
     return _play(policy, as_key(key), adapted, num_episodes, greedy)
 
 
@@ -75,3 +84,41 @@ def _play(policy: Policy, key: PRNGKeyArray, env: CompiledEnv, count: int, greed
     scores = Scores(returns=jnp.zeros(count, jnp.float32), lengths=jnp.zeros(count, jnp.int32))
     start = (jnp.ones(count, bool), 0, env_state, timestep, carry, scores)
     return lax.while_loop(lambda loop: loop[0].any(), step, start)[-1]
+
+
+def _play_on_host(policy: Policy, origin: Origin, env: HostEnv, count: int, greedy: bool) -> Scores:
+    """Of `width` environments, number `i` plays episodes `i`, `i + width` and so on."""
+    width = math.ceil(count / math.ceil(count / _MOST_HOST_ENVS))
+    episode, position = np.arange(width), 0
+    returns, lengths = np.zeros(count, np.float64), np.zeros(count, np.int32)
+    carry = jax.vmap(lambda _: policy.initial_carry())(episode)
+    # No training run starts its environments at this position, so none has seen these seeds.
+    with contextlib.closing(env.open(seeds_at(origin, episode, 2**32))) as pool:
+        now = pool.reset()
+        while (playing := episode < count).any():
+            action, carry = _act(
+                policy, now.observation, now.first, carry, origin, position, greedy
+            )
+            if not np.isfinite(action := np.asarray(action)).all():
+                raise FloatingPointError("the policy's action is not finite; check its weights")
+            now, position = pool.step(action), position + 1
+            counts = playing & ~now.first
+            returns[episode[counts]] += (now.reward if now.score is None else now.score)[counts]
+            lengths[episode[counts]] += 1
+            episode = episode + width * now.last
+    return Scores(jnp.asarray(returns, jnp.float32), jnp.asarray(lengths))
+
+
+@functools.partial(jax.jit, static_argnums=6)
+def _act(
+    policy: Policy,
+    observation: Any,
+    first: Any,
+    carry: Any,
+    origin: Origin,
+    position: int,
+    greedy: bool,
+) -> Any:
+    carry = select(first, jax.vmap(lambda _: policy.initial_carry())(first), carry)
+    keys = key_at(origin, ACT, jnp.arange(len(first)), position)
+    return jax.vmap(functools.partial(policy.act, greedy=greedy))(observation, carry, keys)

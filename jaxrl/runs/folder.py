@@ -3,22 +3,23 @@
 import contextlib
 import dataclasses
 import json
-import os
 import tomllib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import filelock
-
 import jaxrl
 from jaxrl.core.config import BaseConfig
+from jaxrl.core.config_files import parse_toml
 from jaxrl.core.errors import ConfigError
 from jaxrl.core.spaces import Box, Discrete, Spec
+from jaxrl.runs.checkpoints import saved_steps
 from jaxrl.runs.configs import load_config, to_toml
+from jaxrl.runs.locks import LOCK, Lock, lock
+from jaxrl.runs.storage import names_in, write_whole
 
 FORMAT_VERSION = 1
-_LOCK, _RECORD, _CONFIG = ".lock", "run.json", "config.toml"
+_RECORD, _CONFIG = "run.json", "config.toml"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,54 +28,46 @@ class Record:
 
     spec: Spec
     own: tuple[str, ...]
-
-
-def as_folder(run_dir: str | os.PathLike[str]) -> Path:
-    if not isinstance(run_dir, str | os.PathLike) or "://" in str(run_dir) or run_dir == "":
-        raise ConfigError(f"run_dir is {run_dir!r}, but must be the path of a local folder")
-    return Path(run_dir).expanduser()
+    init_from: str | None = None
 
 
 @contextlib.contextmanager
-def claim(folder: Path, config: BaseConfig, record: Record) -> Iterator[None]:
+def claim(folder: Path, config: BaseConfig, record: Record) -> Iterator[Lock]:
     """Hold `folder` for one job. It must be new, empty, or this same run."""
-    config_text = to_toml(config)
-    lock = filelock.FileLock(folder / _LOCK, timeout=0)
-    try:
-        if folder.exists() and not (folder / _RECORD).exists():
-            names = {path.name for path in folder.iterdir()}
-            if names - {_LOCK, f"{_RECORD}.tmp"}:
+    with contextlib.ExitStack() as stack:
+        try:
+            names = set(names_in(folder))
+            if _RECORD not in names and names - {LOCK, f"{_RECORD}.tmp"}:
                 raise ConfigError(
                     f"run_dir {folder} has other files and is not a run; choose a new folder"
                 )
-        folder.mkdir(parents=True, exist_ok=True)
-        lock.acquire()
-    except filelock.Timeout:
-        raise ConfigError(f"run_dir {folder} is in use by a running job; choose another") from None
-    except OSError as error:
-        raise ConfigError(
-            f"run_dir {folder} is unusable ({error.strerror}); choose another"
-        ) from None
-    try:
+            folder.mkdir(parents=True, exist_ok=True)
+            held = stack.enter_context(lock(folder))
+        except OSError as error:
+            raise ConfigError(
+                f"run_dir {folder} is unusable ({error.strerror or error}); choose another"
+            ) from None
         if not (folder / _RECORD).exists():
             _write_record(folder, record)
         if not (folder / _CONFIG).exists():
-            write_whole(folder / _CONFIG, config_text)
-        _check_same_run(folder, config_text, record)
-        yield
-    finally:
-        lock.release()
+            write_config(folder, config)
+        _check_same_run(folder, config, record)
+        yield held
+
+
+def write_config(folder: Path, config: BaseConfig) -> None:
+    write_whole(folder / _CONFIG, to_toml(config).encode())
 
 
 def read_run(folder: Path) -> tuple[BaseConfig, Record]:
-    if not (folder / _RECORD).is_file():
+    if not (folder / _RECORD).exists():
         raise ConfigError(f"run_dir {folder} is not a run: it has no {_RECORD}; check the path")
     try:
         stored = json.loads((folder / _RECORD).read_text(encoding="utf-8"))
         version = stored["format_version"]
         if version == FORMAT_VERSION:
             spec = Spec(_from_json(stored["observation"]), _from_json(stored["action"]))
-            record = Record(spec, tuple(stored["own"]))
+            record = Record(spec, tuple(stored["own"]), stored.get("init_from"))
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise ConfigError(f"{folder / _RECORD} is damaged ({error!r}); restore it") from None
     if version != FORMAT_VERSION:
@@ -82,14 +75,9 @@ def read_run(folder: Path) -> tuple[BaseConfig, Record]:
             f"{folder} has format version {version!r}, but this jaxrl reads {FORMAT_VERSION}; "
             "upgrade jaxrl"
         )
-    return load_config(folder / _CONFIG), record
-
-
-def write_whole(path: Path, text: str) -> None:
-    """A reader, or a run resumed after a kill, finds the old file or the new, never a part."""
-    temporary = path.with_name(f"{path.name}.tmp")
-    temporary.write_text(text, encoding="utf-8", newline="")
-    temporary.replace(path)
+    if not (folder / _CONFIG).exists():
+        raise ConfigError(f"run_dir {folder} has no {_CONFIG}; restore it, or train again")
+    return load_config(parse_toml((folder / _CONFIG).read_bytes(), folder / _CONFIG)), record
 
 
 def _write_record(folder: Path, record: Record) -> None:
@@ -99,14 +87,21 @@ def _write_record(folder: Path, record: Record) -> None:
         "observation": _to_json(record.spec.observation),
         "action": _to_json(record.spec.action),
         "own": record.own,
+        "init_from": record.init_from,
     }
-    write_whole(folder / _RECORD, json.dumps(stored, indent=2) + "\n")
+    write_whole(folder / _RECORD, f"{json.dumps(stored, indent=2)}\n".encode())
 
 
-def _check_same_run(folder: Path, config_text: str, record: Record) -> None:
+def _check_same_run(folder: Path, config: BaseConfig, record: Record) -> None:
+    """A run may be made longer, or moved to another number of devices."""
     stored_config, stored_record = read_run(folder)
     old = tomllib.loads(to_toml(stored_config)) | _described(stored_record)
-    new = tomllib.loads(config_text) | _described(record)
+    new = tomllib.loads(to_toml(config)) | _described(record)
+    old["num_devices"] = config.num_devices
+    old["total_steps"] = max(stored_config.total_steps, config.total_steps)
+    # Once there is a checkpoint, the run that it began from is not needed.
+    if record.init_from is None and saved_steps(folder):
+        old["init_from"] = None
     names = ["algorithm"] if old["algorithm"] != new["algorithm"] else list(new)
     changes = [f"{n} was {old[n]!r} and is now {new[n]!r}" for n in names if old[n] != new[n]]
     if changes:
@@ -117,7 +112,11 @@ def _check_same_run(folder: Path, config_text: str, record: Record) -> None:
 
 
 def _described(record: Record) -> dict[str, Any]:
-    return {"the env's spaces": record.spec, "the list of your own objects": record.own}
+    return {
+        "the env's spaces": record.spec,
+        "the list of your own objects": record.own,
+        "init_from": record.init_from,
+    }
 
 
 def _to_json(space: Any) -> dict[str, Any]:

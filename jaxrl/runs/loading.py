@@ -1,19 +1,36 @@
 """Getting a policy back from a run folder."""
 
 import os
+from pathlib import Path
 from typing import Any
 
 import jax
 
+from jaxrl.core.config import BaseConfig
 from jaxrl.core.errors import ConfigError
 from jaxrl.core.records import Parts
 from jaxrl.networks.policy import Policy
-from jaxrl.runs import checkpoints
-from jaxrl.runs.folder import as_folder, read_run
+from jaxrl.runs import checkpoints, tables
+from jaxrl.runs.folder import Record, read_run
+from jaxrl.runs.storage import as_folder
+
+PARAMS = "state.learner.params"
+
+_NETWORK_SETTINGS = (
+    "network",
+    "hidden_sizes",
+    "activation",
+    "shared_network",
+    "recurrent",
+    "recurrent_size",
+    "normalize_observations",
+)
 
 
-def load_policy(run_dir: str | os.PathLike[str], *, network: Any = None) -> Policy:
-    """The policy of a run's latest checkpoint.
+def load_policy(
+    run_dir: str | os.PathLike[str], *, network: Any = None, checkpoint: str | int = "latest"
+) -> Policy:
+    """The policy of a run's "latest" or "best" checkpoint, or of the one at a given step.
 
     A run folder holds no code, so a run that trained your own `network` needs it passed again.
     """
@@ -23,9 +40,42 @@ def load_policy(run_dir: str | os.PathLike[str], *, network: Any = None) -> Poli
         raise ConfigError(
             f"{folder} trained your own network; pass it again, as load_policy(..., network=...)"
         )
-    arrays = checkpoints.load_latest(folder)
-    if arrays is None:
-        raise ConfigError(f"run_dir {folder} has no checkpoint yet; let jaxrl.fit reach one")
+    arrays = _read(folder, checkpoint)
     algorithm = config._build(Parts(spec=record.spec, network=network))
     like = jax.eval_shape(lambda: algorithm.init(jax.random.key(0)).params)
-    return algorithm.policy(checkpoints.unflatten(arrays, like, "state.learner.params"))
+    return algorithm.policy(tables.unflatten(arrays, like, PARAMS))
+
+
+def starting_params(source: Path, config: BaseConfig, record: Record) -> tables.Arrays:
+    """The latest policy of the run in `source`, if a new run with `config` can start from it."""
+    try:
+        old, old_record = read_run(source)
+        changes = [
+            f"{name} = {getattr(old, name)!r}"
+            for name in _NETWORK_SETTINGS
+            if getattr(old, name) != getattr(config, name)
+        ]
+        if not old_record.spec.has_shapes_of(record.spec):
+            changes.append(f"an env with {old_record.spec}")
+        if ("network" in old_record.own) != ("network" in record.own):
+            changes.append("its own network" if "network" in old_record.own else "a built-in one")
+        if changes:
+            raise ConfigError(f"{source} has {', '.join(changes)}; give this run the same")
+        return {name: x for name, x in _read(source, "latest").items() if name.startswith(PARAMS)}
+    except ConfigError as error:
+        raise ConfigError(f"init_from: {error}") from error.__cause__
+
+
+def _read(folder: Path, checkpoint: str | int) -> tables.Arrays:
+    steps = checkpoints.saved_steps(folder)
+    if checkpoint in steps:
+        return checkpoints.load(folder, int(checkpoint))
+    if checkpoint not in ("latest", "best"):
+        raise ConfigError(
+            f"checkpoint is {checkpoint!r}, but must be 'latest', 'best' or a step of {steps}"
+        )
+    if (found := checkpoints.load_latest(folder)) is None:
+        raise ConfigError(f"run_dir {folder} has no checkpoint yet; let jaxrl.fit reach one")
+    latest, arrays = found
+    best = checkpoints.best_step([step for step in steps if step <= latest], arrays)
+    return checkpoints.load(folder, best) if checkpoint == "best" and best != latest else arrays

@@ -48,7 +48,7 @@ class Progress:
             return
         now = time.monotonic()
         speed = (step - self._first_step) / max(now - self._started, 1e-9)
-        left = datetime.timedelta(seconds=round((self._total - step) / speed))
+        left = datetime.timedelta(seconds=round((self._total - step) / max(speed, 1e-3)))
         score = "-" if math.isnan(episode_return) else f"{episode_return:.5g}"
         status = f"step {step:,}  return {score}  {speed:,.0f}/s  {left} left"
         if self._handle is not None:

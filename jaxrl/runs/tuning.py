@@ -4,11 +4,11 @@ import os
 import warnings
 
 import jax
-from jax._src import xla_bridge
+from jax._src import distributed, xla_bridge
 
 from jaxrl.core.config import BaseConfig
 from jaxrl.core.config_files import ConfigSource
-from jaxrl.core.settings import Setting
+from jaxrl.core.settings import checked
 from jaxrl.runs.configs import load_config
 
 # Up to this many multiplications per layer and gradient step (512 rows of 64 x 64), handing work
@@ -27,11 +27,14 @@ def tune_cpu(config: BaseConfig | ConfigSource, *, num_runs: int = 1) -> None:
     """
     global _applied
     settings = load_config(config)
-    num_runs = Setting("", name="num_runs", kind=int, at_least=1).check(num_runs)
+    num_runs = checked("num_runs", num_runs, int, at_least=1)
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    num_devices = max(settings.num_devices, min(num_runs, cores or 1))
+    num_hosts = distributed.global_state.num_processes
+    num_devices = max(settings.num_devices // num_hosts, min(num_runs, cores or 1))
     width = max(settings.hidden_sizes, default=1)
     is_small = settings.network == "mlp" and settings.minibatch_size * width**2 <= _SMALL_LAYER
+    # With one thread, a host environment's actor would wait for the learner.
+    is_small &= not (settings.policy_lag and ":" in settings.env)
 
     if xla_bridge.backends_are_initialized():
         if _applied != (num_devices, is_small):

@@ -1,5 +1,9 @@
 import re
+import shutil
+import sys
+from pathlib import Path
 
+import jax
 import pytest
 
 import jaxrl
@@ -15,8 +19,9 @@ def requested(monkeypatch):
     def parse(line):
         calls = []
         monkeypatch.setattr(train, "_run", lambda *arguments: calls.append(arguments))
+        monkeypatch.setattr(train, "tune_cpu", lambda config: None)
         assert main(line.split()) == 0
-        return calls[0]
+        return calls[0][:2]
 
     return parse
 
@@ -52,6 +57,10 @@ def test_flags_reach_every_kind_of_setting(requested):
 def test_the_default_folder_follows_the_settings(requested):
     a, b, c = (requested(f"train ppo/cartpole --seed {seed}")[1] for seed in (0, 0, 1))
     assert a == b != c
+    assert a.name == "ppo-cartpole-6be347fb"  # as the first release named it
+    assert requested("train ppo/cartpole --policy-lag 1")[1] != a
+    assert requested("train ppo/cartpole --init-from other")[1] != a
+    assert requested("train ppo/cartpole --checkpoint-every-steps 1e4")[1] == a
 
 
 @pytest.mark.parametrize(
@@ -75,6 +84,18 @@ def test_the_default_folder_follows_the_settings(requested):
         ("train a2c/cartpole --env-options gravity", "NAME=VALUE"),
         ("train a2c/cartpole --env Cartpole", "did you mean 'CartPole-v1'"),
         ("train a2c/cartpole --total-steps 5", "less than one update"),
+        ("train a2c/cartpole --checkpoint-every-step 5", "did you mean '--checkpoint-every-steps'"),
+        ("train a2c/cartpole --checkpoint-every-steps 0", "must be at least 1"),
+        ("train a2c/cartpole --keep-checkpoints 1.5", "must be a whole number"),
+        ("train a2c/cartpole --init-from nowhere", "init_from: run_dir nowhere is not a run"),
+        ("train a2c/cartpole --process-id 0", "give all three"),
+        ("train a2c/cartpole --coordinator x --num-processes 2 --process-id 0", "HOST:PORT"),
+        (
+            "train a2c/cartpole --coordinator 127.0.0.1:1 --num-processes 2 --process-id 2",
+            "--process-id is 2, but must be at most 1",
+        ),
+        ("eval", "required: RUN"),
+        ("eval nowhere", "is not a run"),
         ("train ppo/cartpole --num-minibatches 7", "does not divide"),
     ],
 )
@@ -92,6 +113,48 @@ def test_a_diverged_run_exits_1(tmp_path, capsys):
     line = f"train a2c/pendulum --env-options dt=inf --run-dir {tmp_path}"
     assert main(line.split()) == 1
     assert "non-finite at step 128" in capsys.readouterr().err.splitlines()[-1]
+
+
+@pytest.mark.filterwarnings("ignore:tune_cpu")
+def test_eval_repeats_the_scores_of_training(tmp_path, capsys):
+    line = "train a2c/salina --total-steps 600 --test-env same --checkpoint-every-steps 300"
+    assert main([*line.split(), "--run-dir", str(tmp_path)]) == 0
+    trained = capsys.readouterr().out.splitlines()
+
+    def scores(*flags):
+        assert main(["eval", str(tmp_path), *flags]) == 0
+        return capsys.readouterr().out.splitlines()
+
+    assert scores() == trained[:2]
+    assert trained[1].startswith("test return")
+    assert scores("--checkpoint", "300") != trained[:2]
+    assert scores("--env-options", "max_steps_in_episode=3")[0].startswith("return 3.00")
+    (other,) = scores("--env", "gymnasium:CartPole-v1", "--num-episodes", "3", "--greedy")
+    assert other.endswith("over 3 episodes")
+
+
+def test_eval_imports_no_module_that_a_run_names(tmp_path, capsys, monkeypatch):
+    run = shutil.copytree(Path(__file__).parents[1] / "runs/stored/format_1_a2c", tmp_path / "run")
+    (tmp_path / "named_by_run.py").write_text("")
+    monkeypatch.syspath_prepend(tmp_path)
+    text = (run / "config.toml").read_text()
+    (run / "config.toml").write_text(text.replace('env = "', 'env = "gymnasium:named_by_run:'))
+    assert main(["eval", str(run)]) == 2
+    assert "may not choose a module" in capsys.readouterr().err
+    jaxrl.load_policy(run)
+    assert "named_by_run" not in sys.modules
+
+
+@pytest.mark.filterwarnings("ignore:tune_cpu")
+def test_distributed_leaves_the_set_up_to_jax_and_takes_every_device(monkeypatch):
+    calls = []
+    monkeypatch.setattr(jax.distributed, "initialize", lambda *a, **k: calls.append((a, k)))
+    monkeypatch.setattr(train, "_run", lambda config, *_: calls.append(config))
+    assert main(["train", "a2c/cartpole", "--distributed"]) == 0
+    (cluster, options), config = calls
+    assert cluster == (None, None, None)
+    assert "cluster_detection_method" not in options
+    assert config.num_devices == 4
 
 
 def test_list_and_help(capsys):

@@ -83,9 +83,9 @@ def test_a_summary_weighs_by_episodes_and_by_rows_and_does_not_drift():
         return summary.add(episodes, Packed.of({"loss": jnp.float32(loss)}))
 
     empty = Summary.empty(jaxrl.a2c.Config(), ("loss",))
-    means = add(add(empty, 30, 1, 10, 1.0), 10, 3, 6, 5.0).report().unpack()
+    means = add(add(empty, 30, 1, 10, 1.0), 10, 3, 6, 5.0).report()
     assert (means["episode_return"], means["loss"]) == (4, 2)
 
     long = jax.lax.fori_loop(0, 10**6, lambda _, s: add(s, 512, 33, 33 * 0.1, 0.1), empty)
     assert long.episodes == 33 * 10**6
-    assert long.report().unpack()["episode_return"] == pytest.approx(0.1, rel=1e-6)
+    assert long.report()["episode_return"] == pytest.approx(0.1, rel=1e-6)

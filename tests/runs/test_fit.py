@@ -14,46 +14,11 @@ from tensorboardX.proto.event_pb2 import Event
 
 import jaxrl
 from jaxrl.networks import MLP
-from jaxrl.runs import checkpoints, fitting, logs
+from jaxrl.runs import checkpoints
 from tests.helpers import KEY, Poisoned, Structured, assert_close, assert_same, small
+from tests.runs.folders import after_rows, contents, logged_losses, read_csv
 
 STORED = Path(__file__).parent / "stored"
-
-
-def read_csv(folder):
-    with (folder / "metrics.csv").open() as file:
-        header, *rows = csv.reader(file)
-    return dict(zip(header, np.float32(rows).T, strict=False))
-
-
-def read_events(folder):
-    (path,) = folder.glob("events.*")
-    data = path.read_bytes()
-    while data:
-        (size,) = struct.unpack("<Q", data[:8])
-        yield Event.FromString(data[12 : 12 + size])
-        data = data[16 + size :]
-
-
-def contents(folder):
-    return {
-        path: path.read_bytes()
-        for path in folder.rglob("*")
-        if path.is_file() and path.name != ".lock"
-    }
-
-
-def after_rows(monkeypatch, count, action):
-    """Call `action` once `count` rows have been logged."""
-    add = logs.Logs.add
-
-    def hooked(self, row):
-        add(self, row)
-        if len(self.rows) == count:
-            monkeypatch.setattr(logs.Logs, "add", add)
-            action()
-
-    monkeypatch.setattr(logs.Logs, "add", hooked)
 
 
 @pytest.fixture(scope="module")
@@ -81,12 +46,7 @@ def test_fit_matches_train_and_stores_the_run(algorithm, tmp_path, compiles, cap
     assert_same(jaxrl.load_policy(tmp_path), expected.policy)
     assert jaxrl.load_config(tmp_path / "config.toml") == config
     assert_same(read_csv(tmp_path), expected.metrics)
-    losses = [
-        (e.step, v.simple_value)
-        for e in read_events(tmp_path)
-        for v in e.summary.value
-        if v.tag == "loss"
-    ]
+    losses = logged_losses(tmp_path)
     assert losses == list(
         zip(*(expected.metrics[n].tolist() for n in ("step", "loss")), strict=True)
     )
@@ -102,13 +62,23 @@ def test_a_finished_run_returns_without_training(finished, compiles):
     assert "jit(advance)" not in compiles
 
 
-def test_ctrl_c_saves_and_the_run_resumes_exactly(finished, tmp_path, monkeypatch):
+@pytest.mark.parametrize(
+    ("number", "default", "error"),
+    [
+        (signal.SIGINT, signal.default_int_handler, KeyboardInterrupt),
+        (signal.SIGTERM, signal.SIG_DFL, SystemExit),
+    ],
+    ids=["Ctrl-C", "SIGTERM"],
+)
+def test_a_signal_saves_and_the_run_resumes_exactly(
+    number, default, error, finished, tmp_path, monkeypatch
+):
     config, folder, expected = finished
-    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
-    after_rows(monkeypatch, 2, lambda: signal.raise_signal(signal.SIGINT))
-    with pytest.raises(KeyboardInterrupt):
+    handler = signal.signal(number, default)
+    after_rows(monkeypatch, 2, lambda: signal.raise_signal(number))
+    with pytest.raises(error):
         jaxrl.fit(config, tmp_path)
-    assert signal.signal(signal.SIGINT, handler) is signal.default_int_handler
+    assert signal.signal(number, handler) is default
     assert checkpoints.saved_steps(tmp_path) == [8 * 64]
     assert_same(jaxrl.fit(config, tmp_path).state, expected.state)
     assert (tmp_path / "metrics.csv").read_text() == (folder / "metrics.csv").read_text()
@@ -116,35 +86,65 @@ def test_ctrl_c_saves_and_the_run_resumes_exactly(finished, tmp_path, monkeypatc
 
 def test_a_crash_resumes_in_mid_interval_with_no_row_repeated(finished, tmp_path, monkeypatch):
     config, folder, expected = finished
-    monkeypatch.setattr(fitting, "CHUNK_SECONDS", 0)
-    monkeypatch.setattr(fitting, "CHECKPOINT_SECONDS", 0)
     after_rows(monkeypatch, 2, lambda: 1 / 0)
     with pytest.raises(ZeroDivisionError):
-        jaxrl.fit(config, tmp_path)
-    assert checkpoints.saved_steps(tmp_path) == [6 * 64, 7 * 64]
+        jaxrl.fit(config, tmp_path, checkpoint_every_steps=200)
+    assert checkpoints.saved_steps(tmp_path) == [4 * 64, 7 * 64]
     monkeypatch.undo()
     assert_same(jaxrl.fit(config, tmp_path).state, expected.state)
     assert (tmp_path / "metrics.csv").read_text() == (folder / "metrics.csv").read_text()
 
 
-def test_fit_resumes_on_several_devices(finished, tmp_path, monkeypatch):
+def test_a_checkpoint_restores_onto_other_device_counts(finished, tmp_path, monkeypatch):
     config, _, expected = finished
-    config = dataclasses.replace(config, num_devices=2)
-    monkeypatch.setattr(fitting, "CHECKPOINT_SECONDS", 0)
-    after_rows(monkeypatch, 2, lambda: 1 / 0)
-    with pytest.raises(ZeroDivisionError):
-        jaxrl.fit(config, tmp_path)
-    monkeypatch.undo()
-    assert_close(jaxrl.fit(config, tmp_path).policy, expected.policy, 1e-4)
+    for num_devices in (2, 4):
+        after_rows(monkeypatch, 2, lambda: 1 / 0)
+        with pytest.raises(ZeroDivisionError):
+            moved = dataclasses.replace(config, num_devices=num_devices)
+            jaxrl.fit(moved, tmp_path, checkpoint_every_minutes=1e-9)
+        assert jaxrl.load_config(tmp_path / "config.toml") == moved
+    result = jaxrl.fit(config, tmp_path)
+    assert_close((result.policy, result.metrics), (expected.policy, expected.metrics), 1e-4)
 
 
-def test_a_non_finite_loss_stops_fit_at_its_step(algorithm, tmp_path):
+def test_raising_total_steps_extends_a_run(tmp_path):
+    short = small(jaxrl.a2c, 10, num_logs=2, anneal_learning_rate=False)
+    long = dataclasses.replace(short, total_steps=30 * 64)
+    before, after = jaxrl.fit(short, tmp_path), jaxrl.fit(long, tmp_path)
+    whole = jaxrl.a2c.make_train(long)(KEY)
+    assert_same(after.policy, whole.policy)
+    assert after.metrics["step"].tolist() == [64 * n for n in (5, 10, 15, 30)]
+    assert_same({name: x[:2] for name, x in after.metrics.items()}, before.metrics)
+    assert after.metrics["episodes"].sum() == whole.metrics["episodes"].sum()
+    assert_same(read_csv(tmp_path), after.metrics)
+    with pytest.raises(jaxrl.ConfigError, match="total_steps was 1920 and is now 640"):
+        jaxrl.fit(short, tmp_path)
+
+
+def test_init_from_starts_a_new_run_from_a_policy(finished, tmp_path):
+    config, source, trained = finished
+    still = small(jaxrl.impala, learning_rate=0, seed=1)
+    result = jaxrl.fit(still, tmp_path / "new", init_from=source)
+    assert_same(result.policy.params, trained.policy.params)
+    assert_same(result.state.lagged_params, trained.policy.params)
+    assert result.metrics["step"][0] == 64
+    assert_same(jaxrl.fit(still, tmp_path / "new").state, result.state)
+
+    with pytest.raises(jaxrl.ConfigError, match=r"init_from: .* has activation = 'tanh'"):
+        jaxrl.fit(small(jaxrl.a2c, activation="relu"), tmp_path / "no", init_from=source)
+    assert not (tmp_path / "no").exists()
+    with pytest.raises(jaxrl.ConfigError, match="init_from was None and is now"):
+        jaxrl.fit(config, source, init_from=tmp_path / "new")
+
+
+def test_a_non_finite_loss_stops_fit_and_keeps_the_last_finite_checkpoint(algorithm, tmp_path):
     # Step 150 of each environment is in the tenth rollout of 16.
     config = small(algorithm, 100, num_logs=2, env_options={"terminate_at": 150})
     with pytest.raises(jaxrl.DivergedError, match="non-finite at step 640;") as caught:
-        jaxrl.fit(config, tmp_path, env=Poisoned())
+        jaxrl.fit(config, tmp_path, env=Poisoned(), checkpoint_every_steps=1)
     assert caught.value.step == 640
-    assert checkpoints.saved_steps(tmp_path) == []
+    assert checkpoints.saved_steps(tmp_path) == [512, 576]
+    assert all(np.isfinite(x).all() for x in jax.tree.leaves(jaxrl.load_policy(tmp_path)))
 
 
 def test_non_finite_weights_are_never_saved(tmp_path):
@@ -208,14 +208,14 @@ def test_damage_and_newer_formats_are_reported(finished, tmp_path):
             jaxrl.load_policy(folder)
 
 
-@pytest.mark.parametrize("name", ["format_1_a2c", "format_1_ppo"])
+@pytest.mark.parametrize("name", ["format_1_a2c", "format_1_ppo", "format_1_impala_host"])
 def test_a_run_stored_by_an_earlier_release_opens_and_resumes(name, tmp_path):
     """These folders were stopped half way. Never write them again: add new ones."""
     folder = shutil.copytree(STORED / name, tmp_path / name)
     config, before = jaxrl.load_config(folder / "config.toml"), read_csv(folder)
     policy = jaxrl.load_policy(folder)
     score = jaxrl.evaluate(policy, config.env, KEY).returns.mean()
-    assert score > {"CartPole-v1": 150, "Pendulum-v1": -600}[config.env]
+    assert score > (150 if "CartPole" in config.env else -600)
 
     metrics = jaxrl.fit(config, folder).metrics
     assert_same({name: metrics[name][:2] for name in before}, before)

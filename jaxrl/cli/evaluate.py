@@ -1,0 +1,74 @@
+"""`jaxrl eval`."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxrl.cli import Parser
+from jaxrl.cli.flags import parse_options
+from jaxrl.core.config import BaseConfig
+from jaxrl.core.errors import ConfigError
+from jaxrl.core.settings import checked
+from jaxrl.networks.policy import Policy
+from jaxrl.runs import evaluation
+from jaxrl.runs.folder import read_run
+from jaxrl.runs.loading import load_policy
+from jaxrl.runs.storage import as_folder
+
+Envs = dict[str, tuple[str, Mapping[str, Any]]]
+
+
+def evaluate(argv: list[str]) -> None:
+    parser = Parser(
+        prog="jaxrl eval",
+        description="Score a run's policy on its env, and on its test_env if it has one.",
+        allow_abbrev=False,
+    )
+    add = parser.add_argument
+    add("run", metavar="RUN", help="a run folder")
+    add("--checkpoint", default="latest", metavar="latest|best|STEP", help="[latest]")
+    add("--num-episodes", type=int, default=100, metavar="N", help="[100]")
+    add("--greedy", action="store_true", help="take the likeliest action instead of a sample")
+    add("--seed", type=int, metavar="N", help="[the run's]")
+    add("--env", metavar="NAME", help="play this instead, without the run's env_options")
+    add("--env-options", nargs="+", action="extend", default=[], metavar="NAME=VALUE")
+    flags = parser.parse_args(argv)
+    count = checked("--num-episodes", flags.num_episodes, int, at_least=1)
+    config, record = read_run(as_folder(flags.run))
+    seed = config.seed if flags.seed is None else flags.seed
+    checked("--seed", seed, int, at_least=0, at_most=2**32 - 1)
+
+    options = parse_options("env_options", flags.env_options)
+    envs: Envs = {"return": (flags.env, options)}
+    if flags.env is None:
+        if "env" in record.own:
+            raise ConfigError(f"{flags.run} trained on your own env; name one with --env")
+        envs = envs_of(config) | {"return": (config.env, {**config.env_options, **options})}
+        for name, _ in envs.values():
+            if name.count(":") > 1:
+                raise ConfigError(
+                    f"{flags.run} has env {name!r}, and a run's files may not choose a module to "
+                    "import; if you trust it, give that name as --env"
+                )
+    checkpoint = int(flags.checkpoint) if flags.checkpoint.isdecimal() else flags.checkpoint
+    print_scores(load_policy(flags.run, checkpoint=checkpoint), envs, seed, count, flags.greedy)
+
+
+def envs_of(config: BaseConfig) -> Envs:
+    envs = {"return": (config.env, config.env_options)}
+    if config.test_env:
+        name = config.env if config.test_env == "same" else config.test_env
+        envs["test return"] = (name, config.test_env_options)
+    return envs
+
+
+def print_scores(policy: Policy, envs: Envs, seed: int, count: int, greedy: bool = False) -> None:
+    key = jax.random.fold_in(jax.random.key(seed), 1)
+    for label, (env, options) in envs.items():
+        scores = evaluation.evaluate(
+            policy, env, key, num_episodes=count, greedy=greedy, env_options=options
+        )
+        returns = np.asarray(scores.returns)
+        print(f"{label} {returns.mean():.2f} (std {returns.std():.2f}) over {count} episodes")

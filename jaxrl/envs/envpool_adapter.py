@@ -1,0 +1,82 @@
+"""envpool's environments: Atari, Procgen, classic control, MuJoCo and others."""
+
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from jaxrl.core.errors import ConfigError, one_line, unknown
+from jaxrl.core.records import HostEnv, Pool, TimeStep
+from jaxrl.envs.envpool_import import import_envpool, load_procgen
+from jaxrl.envs.envpool_options import checked_options
+from jaxrl.envs.vector import VectorPool, spec_of
+
+_BYTES_PER_ENV = {"atari": 400_000}
+
+
+class EnvpoolEnv(HostEnv):
+    def __init__(self, name: str, options: Mapping[str, Any]) -> None:
+        self._envpool, self._name = import_envpool(), name
+        entries = self._envpool.registration.registry.specs
+        if name not in entries:
+            raise unknown("envpool env", name, entries)
+        self._family = entries[name][0].removeprefix("envpool.")
+        self.bytes_per_env = _BYTES_PER_ENV.get(self._family, 0)
+        if self._family == "procgen":
+            load_procgen()
+        try:
+            defaults = self._envpool.make_spec(name).config._asdict()
+        except Exception as error:
+            raise ConfigError(
+                f"env {name!r} could not be loaded ({one_line(error)}); install what it lacks"
+            ) from error
+        if defaults["max_num_players"] != 1:
+            raise ConfigError(f"env {name!r} has several players; use a game for one")
+        self._options = checked_options(name, self._family, defaults, options)
+        # envpool's own episodic_life idles for up to 30 frames after each life, and drops what
+        # they score. `_AtariPool` does that job.
+        self._counts_lives = self._options.pop("episodic_life", False)
+        with warnings.catch_warnings(action="ignore"):  # that it rounds its own bounds
+            described = self._envpool.make_spec(name, **self._options)
+            self.spec = spec_of(described.observation_space, described.action_space)
+
+    def open(self, seeds: list[int]) -> Pool:
+        with warnings.catch_warnings(action="ignore"):
+            pool = self._envpool.make(
+                self._name, "gymnasium", num_envs=len(seeds), env_seed=seeds, **self._options
+            )
+            _ = pool.observation_space  # made on first use
+        if self._family == "atari":
+            return _AtariPool(pool, self.spec, len(seeds), self._counts_lives)
+        kind = _ProcgenPool if self._family == "procgen" else VectorPool
+        return kind(pool, self.spec, len(seeds), None)
+
+
+class _AtariPool(VectorPool):
+    """An episode is a whole game with its raw score, whatever the learner is shown."""
+
+    def __init__(self, pool: Any, spec: Any, count: int, counts_lives: bool) -> None:
+        super().__init__(pool, spec, count, None)
+        self._counts_lives, self._lives = counts_lives, np.zeros(count, np.int32)
+
+    def _timestep(
+        self, observation: Any, reward: Any, terminated: Any, truncated: Any, info: Any
+    ) -> TimeStep:
+        is_over = (terminated | truncated) & (info["terminated"] == 1)
+        timestep = super()._timestep(observation, reward, terminated | is_over, truncated, info)
+        life_lost = (info["lives"] < self._lives) & ~timestep.first & self._counts_lives
+        self._lives = info["lives"]
+        return timestep._replace(score=info["reward"], life_lost=life_lost)
+
+
+class _ProcgenPool(VectorPool):
+    """Procgen shows another level in place of an episode's final observation.
+
+    There is nothing to bootstrap from, so a time limit terminates, as in its published results.
+    """
+
+    def _timestep(
+        self, observation: Any, reward: Any, terminated: Any, truncated: Any, info: Any
+    ) -> TimeStep:
+        return super()._timestep(observation, reward, terminated | truncated, truncated, info)

@@ -1,0 +1,190 @@
+"""Collecting rollouts from host environments: a Python loop around one jitted step."""
+
+import collections
+import dataclasses
+import threading
+import time
+from concurrent.futures import CancelledError
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.sharding import Mesh, NamedSharding
+from jaxtyping import Array, PyTree
+
+from jaxrl.core.config import BaseConfig
+from jaxrl.core.errors import DivergedError
+from jaxrl.core.records import Algorithm, Pool, TimeStep, Trajectory
+from jaxrl.core.spaces import Spec
+from jaxrl.runners.devices import AXIS, BY_COLUMN, BY_ENV, SHARED, per_device
+from jaxrl.runners.rollout import Actors, Choice, assemble, choose, init_actors, position_at
+from jaxrl.runners.streams import Origin
+from jaxrl.runners.summary import Episodes
+
+ROLLOUT_LAYOUT = (Trajectory(*[BY_COLUMN] * 7, *[BY_ENV] * 3), BY_ENV)  # type: ignore[arg-type]
+
+_SIGNALS = ("float32", "bool", "bool", "bool", "float32", "bool")
+
+Rollout = tuple[Trajectory, Episodes]
+
+
+class Inputs(NamedTuple):
+    """What stays the same through a rollout."""
+
+    params: PyTree
+    origin: Origin
+    update: Any
+
+
+class Stopwatch:
+    """Seconds by phase, on one thread."""
+
+    def __init__(self) -> None:
+        self.seconds: dict[str, float] = collections.defaultdict(float)
+        self._since = time.perf_counter()
+
+    def lap(self, phase: str) -> None:
+        """All the time since the last lap was `phase`."""
+        now = time.perf_counter()
+        self.seconds[f"time/{phase}"] += now - self._since
+        self._since = now
+
+
+@dataclasses.dataclass
+class Group:
+    """Running environments, and where they have got to."""
+
+    pool: Pool
+    actors: Actors
+    timestep: TimeStep
+
+
+class Collector:
+    """The programs that act for one group of environments, on some of this host's devices.
+
+    Each step writes its row into buffers on the device, so an observation is sent there once.
+    """
+
+    def __init__(
+        self,
+        config: BaseConfig,
+        algorithm: Algorithm,
+        spec: Spec,
+        devices: list[Any],
+        *,
+        keeps_observations: bool,
+    ) -> None:
+        self.config, self.algorithm, self.spec = config, algorithm, spec
+        self.keeps_observations = keeps_observations
+        mesh = Mesh(np.array(devices), (AXIS,))
+        self._shared, self._by_env = NamedSharding(mesh, SHARED), NamedSharding(mesh, BY_ENV)
+
+        def program(function: Any, inputs: Any, outputs: Any, **options: Any) -> Any:
+            mapped = per_device(function, mesh if len(devices) > 1 else None, inputs, outputs)
+            shardings = jax.tree.map(lambda spec: NamedSharding(mesh, spec), outputs)
+            return jax.jit(mapped, out_shardings=shardings, **options)
+
+        loop = (BY_COLUMN, SHARED, BY_ENV)  # the choices so far, the row, and the carries
+        self._start = program(self._new_actors, BY_ENV, BY_ENV)
+        self._begin = program(self._blank_rows, (SHARED, BY_ENV), loop[:2])
+        self._act = program(
+            self._act_and_record, (*loop, SHARED, BY_ENV), (*loop, BY_ENV), donate_argnums=0
+        )
+        self._end = program(self._assemble, (BY_ENV,) * 3 + (BY_COLUMN,), (BY_ENV, ROLLOUT_LAYOUT))
+
+    def start(self, pool: Pool, numbers: np.ndarray) -> Group:
+        return Group(pool, self._start(numbers), pool.reset())
+
+    def collect(
+        self, group: Group, inputs: Inputs, stop: threading.Event, watch: Stopwatch
+    ) -> Rollout:
+        """The next rollout of `group`. Setting `stop` abandons it."""
+        on_device = jax.device_put(inputs, self._shared)
+        choices, row = self._begin(on_device, group.actors)
+        number, carry, timestep = group.actors.number, group.actors.carry, group.timestep
+        signals, outcomes = _pack(timestep), []
+        for _ in range(self.config.rollout_length):
+            if stop.is_set():
+                raise CancelledError
+            now = (number, jax.device_put(timestep.observation, self._by_env), signals)
+            watch.lap("transfer")
+            choices, row, carry, action = self._act(choices, row, carry, on_device, now)
+            action = np.asarray(action)
+            watch.lap("act")
+            # A physics engine may abort the process on a NaN.
+            if action.dtype.kind == "f" and not np.isfinite(action).all():
+                raise DivergedError((int(inputs.update) + 1) * self.config.steps_per_update)
+            timestep = group.pool.step(action)
+            watch.lap("step")
+            signals = _pack(timestep)
+            outcomes.append(signals)
+        group.actors, (trajectory, episodes) = self._end(
+            group.actors, carry, timestep.observation, np.stack(outcomes)
+        )
+        group.timestep = timestep
+        watch.lap("transfer")
+        return trajectory._replace(**choices._asdict()), episodes
+
+    def blank(self, inputs: Inputs, count: int) -> Trajectory:
+        """A rollout of `count` environments, to take shapes from."""
+        actors = self._new_actors(jnp.arange(count, dtype=jnp.int32))
+        choices, _ = self._blank_rows(inputs, actors)
+        outcomes = jnp.zeros((self.config.rollout_length, count, len(_SIGNALS)), jnp.float32)
+        observation = self.spec.blank_observation(count)
+        _, (trajectory, _) = self._assemble(actors, actors.carry, observation, outcomes)
+        return trajectory._replace(**choices._asdict())
+
+    def _new_actors(self, numbers: Array) -> Actors:
+        return init_actors(self.algorithm, numbers, None, None)  # type: ignore[arg-type]
+
+    def _blank_rows(self, inputs: Inputs, actors: Actors) -> tuple[Choice, Array]:
+        count, row = len(actors.number), jnp.zeros((), jnp.int32)
+        signals = jnp.zeros((count, len(_SIGNALS)), jnp.float32)
+        now = (actors.number, self.spec.blank_observation(count), signals)
+        like, _ = jax.eval_shape(self._choose, row, actors.carry, inputs, now)
+        length = self.config.rollout_length
+        return jax.tree.map(lambda x: jnp.zeros((length, *x.shape), x.dtype), like), row
+
+    def _choose(self, row: Array, carry: PyTree, inputs: Inputs, now: PyTree) -> PyTree:
+        number, observation, signals = now
+        actors = Actors(number, None, _unpack(observation, signals), carry, None)  # type: ignore[arg-type]
+        position = position_at(self.config, inputs.update, row)
+        choice, carry = choose(
+            self.config, self.algorithm, inputs.params, actors, inputs.origin, position
+        )
+        return choice if self.keeps_observations else choice._replace(observation=None), carry
+
+    def _act_and_record(
+        self, choices: Choice, row: Array, carry: PyTree, inputs: Inputs, now: PyTree
+    ) -> PyTree:
+        choice, carry = self._choose(row, carry, inputs, now)
+        choices = jax.tree.map(
+            lambda rows, x: lax.dynamic_update_index_in_dim(rows, x, row, 0), choices, choice
+        )
+        return choices, row + 1, carry, jax.vmap(self.spec.env_action)(choice.action)
+
+    def _assemble(
+        self, actors: Actors, carry: PyTree, observation: PyTree, outcomes: Array
+    ) -> tuple[Actors, Rollout]:
+        """A rollout without its choices, which passing through here would copy."""
+        after = actors._replace(carry=carry, timestep=_unpack(observation, outcomes[-1]))
+        nothing = Choice(None, None, None, None)  # type: ignore[arg-type]
+        after, *rollout = assemble(
+            self.config, actors.carry, after, nothing, _unpack(None, outcomes)
+        )
+        return after._replace(timestep=None), tuple(rollout)  # type: ignore[arg-type, return-value]
+
+
+def _pack(timestep: TimeStep) -> np.ndarray:
+    """All but the observation as one array `[B, signals]`, since each transfer has a fixed cost."""
+    _, reward, first, terminated, truncated, score, life_lost = timestep
+    score = reward if score is None else score
+    life_lost = terminated if life_lost is None else life_lost
+    return np.array([reward, first, terminated, truncated, score, life_lost], np.float32).T
+
+
+def _unpack(observation: PyTree, signals: Array) -> TimeStep:
+    columns = zip(_SIGNALS, jnp.moveaxis(signals, -1, 0), strict=True)
+    return TimeStep(observation, *(x.astype(dtype) for dtype, x in columns))

@@ -1,0 +1,107 @@
+"""The processes that share a run. The first owns the run folder, and tells the others."""
+
+import io
+import ipaddress
+import json
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+import numpy as np
+from jax.experimental import multihost_utils
+
+from jaxrl.core.errors import ConfigError, DivergedError
+from jaxrl.core.settings import checked
+from jaxrl.runs.tables import Arrays
+
+HEARTBEAT_SECONDS = 30
+_MESSAGE_BYTES = 2048
+
+T = TypeVar("T")
+
+
+def join(coordinator: str | None, num_processes: int | None, process_id: int | None) -> None:
+    """Join the other hosts. With no arguments, JAX finds them on a TPU pod, Slurm or Open MPI."""
+    options: dict[str, Any] = {}
+    if (coordinator, num_processes, process_id) != (None, None, None):
+        if coordinator is None or num_processes is None or process_id is None:
+            raise ConfigError(
+                "--coordinator, --num-processes and --process-id go together; give all three, or "
+                "--distributed alone on a TPU pod or Slurm"
+            )
+        host, _, port = coordinator.rpartition(":")
+        if not (host and port.isdecimal() and 0 < int(port) < 65536):
+            raise ConfigError(f"--coordinator is {coordinator!r}, but must be HOST:PORT")
+        checked("--num-processes", num_processes, int, at_least=1)
+        checked("--process-id", process_id, int, at_least=0, at_most=num_processes - 1)
+        # JAX would still ask the cloud's metadata service about this host.
+        options["cluster_detection_method"] = "deactivate"
+        if _is_loopback(host):
+            options["coordinator_bind_address"] = coordinator
+    # That service would swallow a SIGTERM that comes before `fit` is ready for one.
+    jax.config.update("jax_enable_preemption_service", False)
+    try:
+        jax.distributed.initialize(
+            coordinator,
+            num_processes,
+            process_id,
+            heartbeat_timeout_seconds=HEARTBEAT_SECONDS,
+            shutdown_timeout_seconds=HEARTBEAT_SECONDS,
+            **options,
+        )
+    except ValueError as error:
+        raise ConfigError(
+            f"--distributed found no TPU pod, Slurm or Open MPI job ({error}); give --coordinator, "
+            "--num-processes and --process-id"
+        ) from error
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host.strip("[]")).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+class Hosts:
+    """Every host must make the same calls in the same order. With one host they cost nothing."""
+
+    def __init__(self, num_devices: int) -> None:
+        self.count = jax.process_count() if num_devices > 1 else 1
+        self.is_first = self.count == 1 or jax.process_index() == 0
+
+    def exchange(self, value: T) -> list[T]:
+        """Each host's `value`, which is a little plain data."""
+        if self.count == 1:
+            return [value]
+        message = np.frombuffer(json.dumps(value).encode().ljust(_MESSAGE_BYTES), np.uint8)
+        return [json.loads(row.tobytes()) for row in multihost_utils.process_allgather(message)]
+
+    def on_first(self, function: Callable[[], T]) -> T:
+        """Call `function` on the first host. All get its little plain result, or its error."""
+        try:
+            result = function() if self.is_first else None
+        except (ConfigError, DivergedError, OSError) as error:
+            text = str(error).encode("ascii", "replace").decode()[: _MESSAGE_BYTES // 3]
+            detail = error.step if isinstance(error, DivergedError) else text
+            kind = next(name for name, cls in _ERRORS.items() if isinstance(error, cls))
+            self.exchange((kind, detail))
+            raise
+        kind, result = self.exchange(("", result))[0]
+        if kind:
+            raise _ERRORS[kind](result)
+        return result  # type: ignore[return-value]
+
+    def share(self, arrays: Arrays) -> Arrays:
+        """The first host's `arrays`, so that no other host needs to see the run folder."""
+        if self.count == 1:
+            return arrays
+        buffer = io.BytesIO()
+        np.savez(buffer, allow_pickle=False, **arrays)
+        data = np.frombuffer(buffer.getvalue(), np.uint8)
+        size = self.exchange(len(data))[0]
+        data = multihost_utils.broadcast_one_to_all(data if self.is_first else np.zeros(size, "B"))
+        return dict(np.load(io.BytesIO(data.astype(np.uint8).tobytes()), allow_pickle=False))
+
+
+_ERRORS: dict[str, Any] = {"config": ConfigError, "diverged": DivergedError, "os": OSError}

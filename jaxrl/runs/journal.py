@@ -1,0 +1,62 @@
+"""All that a running job writes to its folder. Only the first host has a journal."""
+
+import contextlib
+from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxrl.core.config import BaseConfig
+from jaxrl.core.errors import DivergedError
+from jaxrl.runners.base import RunState
+from jaxrl.runs import checkpoints, tables
+from jaxrl.runs.folder import Record, claim, read_run, write_config
+from jaxrl.runs.logs import Logs, Row, to_columns
+
+
+class Journal(contextlib.ExitStack):
+    """`hold` the folder, `begin` from a step, and then `log` and `save`."""
+
+    def __init__(self, folder: Path, config: BaseConfig, keep: int) -> None:
+        super().__init__()
+        self._folder, self._config, self._keep = folder, config, keep
+        self._saving: Future[None] | None = None
+
+    def hold(self, record: Record) -> tables.Arrays:
+        """Claim the folder, and read its latest checkpoint, if any. A run in it is not changed."""
+        self._lock = self.enter_context(claim(self._folder, self._config, record))
+        self._writer = self.enter_context(ThreadPoolExecutor(1, "jaxrl-checkpoints"))
+        found = checkpoints.load_latest(self._folder)
+        return found[1] if found else {}
+
+    def begin(self, step: int, names: list[str], rows: list[Row]) -> None:
+        """Take the folder back to `step`."""
+        if read_run(self._folder)[0] != self._config:
+            write_config(self._folder, self._config)
+        checkpoints.set_aside_after(self._folder, step)
+        checkpoints.remove_unfinished(self._folder)
+        self._logs = Logs(self._folder, names, rows, step)
+        self.callback(self._logs.flush)
+
+    def log(self, row: Row) -> None:
+        self._lock.check()
+        self._logs.add(row)
+
+    def save(self, step: int, state: RunState, rows: list[Row]) -> None:
+        """Start writing a checkpoint, once the one before is written."""
+        # A finite loss can have a non-finite gradient, which the next loss would show too late.
+        for x in jax.tree.leaves(state.learner):
+            if jnp.issubdtype(x.dtype, jnp.floating) and not np.isfinite(x).all():
+                raise DivergedError(step)
+        arrays = tables.flatten(state, "state") | tables.flatten(to_columns(rows), "metrics")
+        self.check(wait=True)
+        self._logs.flush()
+        self._saving = self._writer.submit(checkpoints.save, self._folder, step, arrays, self._keep)
+
+    def check(self, *, wait: bool = False) -> None:
+        """Raise what has gone wrong in the background."""
+        self._lock.check()
+        if self._saving is not None and (wait or self._saving.done()):
+            self._saving.result()

@@ -1,0 +1,115 @@
+"""Files in a local folder or a Google Cloud Storage bucket.
+
+A bucket cannot append to a file, lock one or rename a folder, but it replaces a file all at once.
+"""
+
+import contextlib
+import importlib.util
+import os
+import shutil
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from jaxrl.core.errors import ConfigError, missing_extra
+
+_SECONDS_PER_UPLOAD = 30.0
+
+
+def as_folder(run_dir: Any, name: str = "run_dir") -> Path:
+    """A `pathlib` path, or for a bucket an `etils.epath` one, which has the same methods."""
+    text = os.fspath(run_dir) if isinstance(run_dir, str | os.PathLike) else ""
+    if text.startswith("gs://") and text.removeprefix("gs://").strip("/"):
+        return _bucket_path(text)
+    # pathlib turns gs://bucket into gs:/bucket, which would be a local folder named "gs:".
+    if not text or "://" in text or text.startswith("gs:/"):
+        raise ConfigError(
+            f"{name} is {run_dir!r}, but must be the path of a local folder, or a string like "
+            "'gs://bucket/folder'"
+        )
+    return Path(text).expanduser()
+
+
+def _bucket_path(text: str) -> Any:
+    if importlib.util.find_spec("gcsfs") is None:
+        raise missing_extra("a gs:// folder", "gcs")
+    import fsspec.config
+    from etils import epath
+
+    # A cached listing would hide what another job has written since.
+    fsspec.config.conf.setdefault("gcs", {}).setdefault("use_listings_cache", False)
+    return epath.Path(text)
+
+
+def is_local(path: Any) -> bool:
+    return isinstance(path, Path)
+
+
+def names_in(folder: Path) -> list[str]:
+    return [path.name for path in folder.iterdir()] if folder.exists() else []
+
+
+def write_whole(path: Path, data: bytes) -> None:
+    """A reader, or a run resumed after a kill, finds the old file or the new, never a part."""
+    with _writing(path):
+        target = path.with_name(f"{path.name}.tmp") if is_local(path) else path
+        target.write_bytes(data)
+        if target != path:
+            target.replace(path)
+
+
+def copy_tree(source: Path, target: Path, *, without: str = "") -> None:
+    target.mkdir(parents=True, exist_ok=True)
+    for name in set(names_in(source)) - {without}:
+        if (source / name).is_dir():
+            copy_tree(source / name, target / name)
+        else:
+            (target / name).write_bytes((source / name).read_bytes())
+
+
+def remove_tree(path: Any) -> None:
+    if is_local(path):
+        shutil.rmtree(path, ignore_errors=True)
+    elif path.exists():
+        path.rmtree()
+
+
+class GrowingFile:
+    """A file to append to. In a bucket it is written again whole, every so often."""
+
+    def __init__(self, path: Path, start: bytes) -> None:
+        self._path, self._data = path, bytearray(start)
+        self._write()
+
+    def append(self, data: bytes) -> None:
+        if is_local(self._path):
+            with _writing(self._path), self._path.open("ab") as file:
+                file.write(data)
+        else:
+            self._data += data
+            if time.monotonic() - self._written_at > _SECONDS_PER_UPLOAD:
+                self._write()
+
+    def flush(self) -> None:
+        if len(self._data) > self._written:
+            self._write()
+
+    def _write(self) -> None:
+        write_whole(self._path, bytes(self._data))
+        self._written, self._written_at = len(self._data), time.monotonic()
+
+
+def write_failed(path: Path, cause: object) -> OSError:
+    return OSError(
+        f"{path} could not be written ({cause}); if the disk is full, free some space. Earlier "
+        "checkpoints are whole, and the same command resumes from the latest"
+    )
+
+
+@contextlib.contextmanager
+def _writing(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise write_failed(path, error.strerror or error) from error

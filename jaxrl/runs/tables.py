@@ -1,0 +1,63 @@
+"""A state as a flat table of named arrays, so that no class is ever stored."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import PyTree
+
+from jaxrl.core.errors import ConfigError
+from jaxrl.core.records import Packed
+
+Arrays = dict[str, np.ndarray]
+
+
+def flatten(tree: PyTree, prefix: str) -> Arrays:
+    """Each array of `tree` under its dotted path, such as `state.learner.params.weights...`."""
+
+    def stored(x: jax.Array) -> np.ndarray:
+        # A copy, because training writes over its state while this is being saved.
+        return np.array(jax.random.key_data(x) if _is_key(x) else x)
+
+    tree = jax.tree.map(
+        lambda x: Packed(np.asarray(x.array), x.names).unpack() if _is_packed(x) else x,  # type: ignore[arg-type]
+        tree,
+        is_leaf=_is_packed,
+    )
+    return {_name(prefix, path): stored(x) for path, x in jax.tree.leaves_with_path(tree)}
+
+
+def unflatten(arrays: Arrays, like: PyTree, prefix: str) -> PyTree:
+    """The inverse of `flatten`, into the structure and shapes of `like`."""
+
+    def fetch(name: str, shape: tuple[int, ...]) -> np.ndarray:
+        found = np.zeros(shape) if 0 in shape else arrays.get(name)
+        if found is None or found.shape != shape:
+            has = "no such array" if found is None else f"shape {found.shape}"
+            raise ConfigError(
+                f"this run needs {name} of shape {shape}, but the checkpoint has {has}; pass the "
+                "same env, network and optimizer that it trained with"
+            )
+        return found
+
+    def restore(path: tuple[object, ...], x: PyTree) -> PyTree:
+        name = _name(prefix, path)
+        if _is_packed(x):
+            return Packed(jnp.array([fetch(f"{name}.{n}", ()) for n in x.names]), x.names)
+        if _is_key(x):
+            data = fetch(name, jax.eval_shape(jax.random.key_data, x).shape)
+            return jax.random.wrap_key_data(jnp.array(data), dtype=x.dtype)
+        return jnp.array(fetch(name, x.shape), x.dtype)
+
+    return jax.tree.map_with_path(restore, like, is_leaf=_is_packed)
+
+
+def _name(prefix: str, path: tuple[object, ...]) -> str:
+    return f"{prefix}.{jax.tree_util.keystr(path, simple=True, separator='.')}"
+
+
+def _is_packed(x: object) -> bool:
+    return isinstance(x, Packed)
+
+
+def _is_key(x: jax.Array) -> bool:
+    return jnp.issubdtype(x.dtype, jax.dtypes.prng_key)

@@ -1,0 +1,136 @@
+import contextlib
+import ctypes
+import importlib.util
+
+import jax
+import numpy as np
+import pytest
+
+import jaxrl
+from jaxrl.envs import envpool_import, make_env
+from tests.helpers import KEY, runner_of
+
+ATARI = {"episodic_life": True, "reward_clip": True}
+
+
+def play(name, seeds, steps, **options):
+    """A random policy's timesteps, as one with arrays `[T, B]`, without observations."""
+    env, rng = make_env(f"envpool:{name}", options), np.random.default_rng(0)
+    with contextlib.closing(env.open(seeds)) as pool:
+        pool.reset()
+        actions = rng.integers(env.spec.action.size, size=(steps, len(seeds)))
+        rows = [pool.step(action)._replace(observation=None) for action in actions]
+    return jax.tree.map(lambda *x: np.stack(x), *rows)
+
+
+def test_atari_trains_on_lives_and_clipped_rewards_but_scores_whole_games():
+    rows, plain = play("Seaquest-v5", [1], 1200, **ATARI), play("Seaquest-v5", [1], 1200)
+    end = np.flatnonzero(rows.last)[0]
+    assert rows.life_lost[: end + 1].sum() == 4
+    assert rows.terminated[end] and rows.first[end + 1] and not rows.first[: end + 1].any()
+    assert set(rows.reward.ravel()) == {0, 1}
+    np.testing.assert_array_equal(rows.score, plain.reward)
+    assert rows.score[: end + 1].sum() >= 20
+    assert not plain.life_lost.any()
+
+
+def test_a_lost_life_ends_the_return_but_not_the_episode():
+    config = jaxrl.load_config(
+        "a2c/atari", network="mlp", hidden_sizes=(), num_envs=1, rollout_length=1200
+    )
+    runner, rollouts = runner_of(config), []
+    update = runner.update
+    runner.update = lambda *arguments: rollouts.append(arguments[2]) or update(*arguments)
+    state = jax.jit(runner.init)(KEY)
+    with runner.running(state) as advance:
+        state, _ = advance(state, 1, True)
+    (trajectory,), report = rollouts, state.summary.report()
+    games = int(report["episodes"])
+    assert 1 <= games == (~trajectory.valid).sum() <= trajectory.terminated.sum() // 4
+    until = np.flatnonzero(~trajectory.valid)[-1]
+    assert report["episode_return"] * games == 20 * trajectory.reward[:until].sum() > 0
+
+
+def test_every_procgen_game_and_mode_steps():
+    entries = envpool_import.import_envpool().registration.registry.specs
+    names = [name for name, entry in entries.items() if entry[0] == "envpool.procgen"]
+    assert sum(name.endswith("Easy-v0") for name in names) == 16
+    for name in names:
+        assert play(name, [0], 2).reward.shape == (2, 1)
+
+
+def test_procgen_keeps_to_its_levels():
+    def levels(**options):
+        env = make_env("envpool:CoinrunEasy-v0", options)
+        with contextlib.closing(env.open(list(range(40)))) as pool:
+            return set(pool.vector.reset()[1]["level_seed"].tolist())
+
+    assert levels(num_levels=3, start_level=10) == {10, 11, 12}
+    assert len(levels()) == 40
+
+
+def test_procgen_has_no_final_observation_to_bootstrap_from():
+    rows = play("MazeHard-v0", [0, 1, 2, 3], 502)
+    assert rows.terminated[499].any()
+    assert not rows.truncated.any()
+
+
+def test_each_seed_reaches_its_own_environment():
+    def starts(seeds):
+        with contextlib.closing(make_env("envpool:CartPole-v1", {}).open(seeds)) as pool:
+            with pytest.raises(ValueError, match="actions have shape"):
+                pool.step(np.zeros(3, np.int32))
+            return pool.reset().observation[:, 0].tolist()
+
+    assert starts([7, 100]) == starts([100, 7])[::-1] != starts([7, 8])
+
+
+@pytest.mark.parametrize(
+    ("preset", "changes"),
+    [
+        ("a2c/atari", {"compute_dtype": "bfloat16"}),
+        ("ppo/procgen_easy_generalization", {"num_test_envs": 1, "num_minibatches": 1}),
+        ("impala/cartpole", {"env": "envpool:HalfCheetah-v4", "normalize_observations": True}),
+    ],
+)
+def test_real_environments_train(preset, changes):
+    config = jaxrl.load_config(preset, num_envs=2, rollout_length=4, total_steps=24, **changes)
+    result = getattr(jaxrl, config.algorithm).make_train(config)(KEY)
+    assert np.isfinite(result.metrics["loss"]).all()
+    assert len(set(result.metrics["entropy"].tolist())) == 3
+    assert {x.dtype.name for x in jax.tree.leaves(result.policy)} == {"float32"}
+    assert ("test/episode_return" in result.metrics) == bool(config.test_env)
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "message"),
+    [
+        ("Seaquest-v4", {}, "did you mean 'Seaquest-v5'"),
+        ("Seaquest-v5", {"frameskip": 2}, "did you mean 'frame_skip'"),
+        ("Seaquest-v5", {"img_height": 0}, "img_height is 0, but must be at least 1"),
+        ("Seaquest-v5", {"stack_num": "4"}, "must be a whole number"),
+        ("Seaquest-v5", {"batch_size": 2}, "jaxrl's to choose; set policy_lag"),
+        ("Seaquest-v5", {"task": "no_such_game"}, "failed on a trial"),
+        ("CoinrunEasy-v0", {"distribution_mode": 2}, "follows from a Procgen env's name"),
+        ("CoinrunExploration-v0", {"num_levels": 2}, "plays one fixed level"),
+        ("CoinrunEasy-v0", {"start_level": 5}, "set num_levels as well"),
+        ("CoinrunEasy-v0", {"num_levels": 2**31 - 1, "start_level": 1}, "lower one"),
+    ],
+)
+def test_what_would_abort_envpool_is_an_error(name, options, message):
+    with pytest.raises(jaxrl.ConfigError, match=message):
+        make_env(f"envpool:{name}", options)
+
+
+def test_what_is_missing_comes_with_its_install_command(monkeypatch):
+    def fail(*_):
+        raise OSError("libGL.so.1: cannot open shared object file")
+
+    monkeypatch.setattr(ctypes, "CDLL", fail)
+    with pytest.raises(jaxrl.ConfigError, match=r"libGL.*apt-get install libgl1"):
+        envpool_import.load_procgen.__wrapped__()
+    monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
+    with pytest.raises(jaxrl.ConfigError, match=r"pip install '\.\[procgen\]'"):
+        envpool_import.load_procgen.__wrapped__()
+    with pytest.raises(jaxrl.ConfigError, match=r"pip install '\.\[envpool\]'"):
+        envpool_import.import_envpool()

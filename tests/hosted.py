@@ -1,0 +1,51 @@
+"""Host environments for tests. Subprocesses import this, so it imports little."""
+
+import os
+import random
+import time
+
+import gymnasium
+import numpy as np
+from gymnasium import spaces
+
+
+class Probe(gymnasium.Env):
+    """Shows the time and its seed's remainder, and pays the action. `fault` strikes at `at`."""
+
+    observation_space = spaces.Dict(
+        time=spaces.Box(0, np.inf, (1,), np.float64),
+        more=spaces.Tuple([spaces.Discrete(3), spaces.MultiBinary(2)]),
+    )
+    action_space = spaces.Discrete(2)
+
+    def __init__(self, length=3, sleep=0.0, fault="", at=0, log=None):
+        self.length, self.sleep, self.fault, self.at, self.log = length, sleep, fault, at, log
+        self.steps = 0
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        if seed is not None and self.log is not None:
+            self.log.append(seed)
+        self.time, self.cue = 0, int(self.np_random.integers(3))
+        return self.look(), {}
+
+    def step(self, action):
+        self.time, self.steps = self.time + 1, self.steps + 1
+        if self.sleep:
+            time.sleep(random.random() * self.sleep)
+        reward = float(action)
+        if self.steps == self.at:
+            reward = self.strike()
+        return self.look(), reward, self.time >= self.length + self.cue, False, {}
+
+    def look(self):
+        return {"time": np.array([self.time], float), "more": (self.cue, np.int8([0, 1]))}
+
+    def strike(self):
+        if self.fault == "raise":
+            raise KeyError("the probe broke")
+        if self.fault == "die":
+            os._exit(7)
+        if self.fault == "hang":
+            time.sleep(600)
+        return np.nan

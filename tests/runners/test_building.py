@@ -1,0 +1,33 @@
+import pytest
+
+import jaxrl
+
+
+@pytest.mark.parametrize(
+    ("fields", "message"),
+    [
+        (
+            {"env": "envpool:Seaquest-v5", "num_envs": 4096, "rollout_length": 2**17},
+            r"4,096 x 131,072 rows takes 14,120.0 GiB.*lower num_envs or rollout_length",
+        ),
+        ({"num_envs": 2**20, "rollout_length": 2**20}, "takes 32,768.0 GiB"),
+        (
+            {"env": "envpool:Seaquest-v5", "test_env": "same", "num_test_envs": 10**9},
+            "environments themselves take",
+        ),
+        ({"test_env_options": {"gravity": 1}}, "test_env is not; set test_env = 'same'"),
+        ({"test_env": "Acrobot-v1"}, "test_env has .* but env has"),
+        ({"test_env": "gymnasium:CartPole-v1"}, "need the same runner"),
+        ({"test_env": "same", "test_env_options": {"gravty": 1}}, "in test_env: .*'gravity'"),
+        ({"test_env": "same", "num_test_envs": 3, "num_devices": 2}, "num_test_envs = 3 does not"),
+        ({"num_env_workers": 2}, "for Gymnasium environments only"),
+        ({"policy_lag": 2}, "at most 1"),
+        ({"env": "gym:CartPole-v1"}, "did you mean 'gymnasium:'"),
+        ({"env": "Blackjack-v1"}, "did you mean 'gymnasium:Blackjack-v1'"),
+        ({"network": "nature_cnn"}, "at least 36x36"),
+    ],
+)
+def test_what_cannot_run_is_refused_before_compiling(fields, message, compiles):
+    with pytest.raises(jaxrl.ConfigError, match=message):
+        jaxrl.a2c.make_train(fields | {"total_steps": 2**40 if "num_envs" in fields else 10**6})
+    assert not {"jit(run)", "jit(init)"} & set(compiles)
