@@ -12,7 +12,12 @@ from tests.helpers import KEY, runner_of
 
 @pytest.mark.parametrize(
     ("preset", "target"),
-    [("ppo/cartpole", 495), ("a2c/cartpole", 475), ("impala/cartpole", 475), ("ppo/pendulum", -200)],
+    [
+        ("ppo/cartpole", 495),
+        ("a2c/cartpole", 475),
+        ("impala/cartpole", 475),
+        ("ppo/pendulum", -200),
+    ],
 )
 def test_the_median_of_eight_seeds_reaches_its_target(preset, target):
     assert np.median(scores(preset, 8)) >= target

@@ -52,7 +52,9 @@ def sgd(weights, gradients):
 
 
 def test_a2c():
-    runner = runner_of(small(jaxrl.a2c, policy_coef=0.4, gae_lambda=0.7, **SHARED), optimizer=optax.sgd(0.5))
+    runner = runner_of(
+        small(jaxrl.a2c, policy_coef=0.4, gae_lambda=0.7, **SHARED), optimizer=optax.sgd(0.5)
+    )
     state, trajectory = collect(runner)
     weights, valid = state.params.weights, np.array(trajectory.valid)
     advantages, old_values = (x[valid] for x in advantages_and_values(weights, trajectory))
@@ -74,7 +76,9 @@ def test_impala():
     runner = runner_of(config, optimizer=optax.sgd(0.5))
     state, trajectory = collect(runner)
     # The learner has moved on since the rollout.
-    weights = jax.tree.map(lambda w: w + 0.3 * jax.random.normal(KEY, w.shape), state.params.weights)
+    weights = jax.tree.map(
+        lambda w: w + 0.3 * jax.random.normal(KEY, w.shape), state.params.weights
+    )
     state = state._replace(params=state.params._replace(weights=weights))
     valid, after = np.array(trajectory.valid), trajectory.next_timestep.observation
     observations = np.concatenate([trajectory.observation, [after]])

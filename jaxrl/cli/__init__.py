@@ -4,6 +4,7 @@ import argparse
 import os
 import sys
 import tomllib
+import traceback
 from collections.abc import Sequence
 from typing import NoReturn
 
@@ -45,14 +46,21 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def run() -> NoReturn:
-    """`main` as a whole process."""
-    code = main()
+    """`main` as a whole process, which does not wait at its exit for what may never come."""
+    try:
+        code = main()
+    except Exception:
+        traceback.print_exc()
+        _exit_now(1)  # Python would wait for the other hosts, and one may be what has failed.
     jax = sys.modules.get("jax")
     if code in (_INTERRUPTED, _TERMINATED) and not (jax and jax.distributed.is_initialized()):
-        # The run is saved and closed, but Python would wait for an abandoned update to finish.
-        sys.stdout.flush()
-        os._exit(code)
+        _exit_now(code)  # It would wait for an abandoned update.
     sys.exit(code)
+
+
+def _exit_now(code: int) -> NoReturn:
+    sys.stdout.flush()
+    os._exit(code)
 
 
 def _dispatch(argv: list[str]) -> None:

@@ -32,11 +32,14 @@ def impala(weights, x):
     ("torso", "plain", "shape", "num_weights"),
     [(NatureCNN, nature, (84, 84, 4), 1_684_128), (ImpalaCNN, impala, (64, 64, 3), 622_144)],
 )
-def test_a_cnn_is_the_published_one_in_either_layout_and_precision(torso, plain, shape, num_weights):
+def test_a_cnn_is_the_published_one_in_either_layout_and_precision(
+    torso, plain, shape, num_weights
+):
     rng = np.random.default_rng(0)
     x = rng.integers(256, size=(2, *shape), dtype=np.uint8)
     variables = jax.tree.map(
-        lambda like: np.float32(rng.normal(0, 0.05, like.shape)), jax.eval_shape(torso().init, KEY, x)
+        lambda like: np.float32(rng.normal(0, 0.05, like.shape)),
+        jax.eval_shape(torso().init, KEY, x),
     )
     assert sum(w.size for w in jax.tree.leaves(variables)) == num_weights
 

@@ -84,3 +84,46 @@ def test_estimators_reduce_to_each_other(trajectory, valid):
 def test_n_must_be_positive():
     with pytest.raises(ValueError, match="at least 1"):
         ops.n_step_returns(REWARDS, TIME_LIMIT, VALUES, n=0)
+
+
+def test_vtrace_worked_on_paper():
+    # TD errors are 1, 2, -, 1. Row 0 has rho = 2 and c = 1, and row 1 has rho = 0.5.
+    log_ratios = jnp.log(jnp.array([4, 0.5, jnp.nan, 1]))
+    result = ops.vtrace(REWARDS, TIME_LIMIT, VALUES, log_ratios, VALID, rho_clip=2.0)
+    assert_close(tuple(result), (np.array([3.5, 3, 0, 2]), np.array([3, 1, 0, 1])))
+
+    def total(values, log_ratios):
+        return sum(ops.vtrace(REWARDS, TIME_LIMIT, values, log_ratios, VALID)).sum()
+
+    assert not any(x.any() for x in jax.grad(total, (0, 1))(VALUES, log_ratios))
+
+
+@given(trajectories, floats(T, -2, 2), floats((), 0, 1), floats((), 0.5, 3))
+def test_vtrace_agrees_with_rlax(trajectory, log_ratios, lambda_, clip):
+    (r, d, v), (log_ratios, lambda_, clip) = trajectory, jax.device_put((log_ratios, lambda_, clip))
+    expected = jax.jit(rlax.vtrace_td_error_and_advantage)(
+        v[:-1], v[1:], r, d, jnp.exp(log_ratios), lambda_, clip, clip
+    )
+    actual = jax.jit(ops.vtrace)(r, d, v, log_ratios, rho_clip=clip, lambda_=lambda_)
+    assert_close(tuple(actual), (expected.errors + v[:-1], expected.pg_advantage), 1e-3)
+
+
+@given(trajectories, flags(T), floats((), 0, 1))
+def test_vtrace_on_policy_is_the_lambda_return(trajectory, valid, lambda_):
+    valid, lambda_ = jax.device_put((valid, lambda_))
+    actual = jax.jit(ops.vtrace)(*trajectory, jnp.zeros(T), valid, lambda_=lambda_)
+    expected = (
+        jax.jit(estimator)(*trajectory, valid, lambda_=lambda_)
+        for estimator in (ops.lambda_returns, ops.generalized_advantages)
+    )
+    assert_close(tuple(actual), tuple(expected), 1e-4)
+
+
+@given(trajectories, floats(T, -2, 2))
+def test_vtrace_of_joined_episodes_is_that_of_each_alone(trajectory, log_ratios):
+    (r, d, v), log_ratios = trajectory, jnp.asarray(log_ratios)
+    vtrace = jax.jit(partial(ops.vtrace, rho_clip=2.0, c_clip=1.5))
+    joined = vtrace(r, d, v, log_ratios, jnp.arange(T) != 3)
+    for rows in (slice(0, 3), slice(4, 7)):
+        alone = vtrace(r[rows], d[rows], v[rows.start : rows.stop + 1], log_ratios[rows])
+        assert_close(jax.tree.map(lambda x, rows=rows: x[rows], joined), alone, 1e-4)

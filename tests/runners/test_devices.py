@@ -1,4 +1,5 @@
 import dataclasses
+import re
 
 import jax
 import jax.numpy as jnp
@@ -6,7 +7,9 @@ import numpy as np
 import pytest
 
 import jaxrl
-from tests.helpers import KEY, assert_close, assert_same, full_batch, member, small
+from jaxrl.runners.collector import Inputs
+from jaxrl.runners.summary import Episodes
+from tests.helpers import KEY, assert_close, assert_same, full_batch, member, runner_of, small
 
 
 def test_devices_and_pmap_learn_as_one_device_does(algorithm):
@@ -18,11 +21,34 @@ def test_devices_and_pmap_learn_as_one_device_does(algorithm):
 
     meshed = algorithm.make_train(dataclasses.replace(config, num_devices=4))(KEY)
     assert_close((meshed.policy.params, meshed.metrics), expected, 1e-4)
+    for x in jax.tree.leaves(meshed.state.learner):
+        assert len({np.asarray(shard.data).tobytes() for shard in x.addressable_shards}) == 1
+    # The devices' episodes ended at different times, so they had different numbers of valid rows.
+    assert len(set(meshed.state.actors.tally.length.tolist())) > 1
 
     train = algorithm.make_train(config, axis_name="devices")
     mapped = jax.pmap(train, axis_name="devices")(jnp.stack([KEY, jax.random.key(1)]))
     assert_close(member((mapped.policy.params, mapped.metrics), 0), expected, 1e-4)
     assert_same(member(mapped.policy, 0), member(mapped.policy, 1))
+
+
+def test_pmap_without_an_axis_trains_independent_seeds():
+    train, keys = jaxrl.a2c.make_train(small(jaxrl.a2c)), jax.random.split(KEY)
+    assert_close(member(jax.pmap(train)(keys).policy, 1), train(keys[1]).policy, 1e-4)
+
+
+@pytest.mark.parametrize("env", ["CartPole-v1", "gymnasium:CartPole-v1"])
+def test_an_update_exchanges_only_all_reduces(algorithm, env):
+    runner = runner_of(small(algorithm, env=env, num_devices=2, normalize_observations=True))
+    state = jax.eval_shape(runner.init, KEY)
+    if state.actors is None:
+        inputs = Inputs(state.learner.params, state.origin, state.updates)
+        rollout = jax.eval_shape(lambda x: runner.collectors[0].blank(x, 4), inputs)
+        program = runner.update.lower(state, True, rollout, Episodes(*np.zeros((4, 4), "f")), None)
+    else:
+        program = jax.jit(runner.advance).lower(state, 1, True)
+    exchanges = r" (all-\w+|reduce-scatter|collective-\w+|send|recv)[-\w]*\("
+    assert set(re.findall(exchanges, program.compile().as_text())) == {"all-reduce"}
 
 
 def test_map_runs_matches_vmap_when_the_runs_do_not_divide():

@@ -30,6 +30,7 @@ class OnHost(HostEnv):
     def __init__(self, options, first_number=0):
         self.env, self.first_number = make_env("CartPole-v1", options), first_number
         self.spec, self.origin = self.env.spec, streams.origin_of(KEY)
+        self.jitted_step = jax.jit(self.env.step)
 
     def open(self, seeds):
         self.numbers, self.position = self.first_number + np.arange(len(seeds)), 0
@@ -42,7 +43,7 @@ class OnHost(HostEnv):
 
     def step(self, action):
         keys = streams.key_at(self.origin, streams.STEP, self.numbers, self.position)
-        self.state, self.now = jax.jit(self.env.step)(self.state, self.now.last, action, keys)
+        self.state, self.now = self.jitted_step(self.state, self.now.last, action, keys)
         self.position += 1
         return jax.device_get(self.now)
 
@@ -75,7 +76,9 @@ def test_both_runners_give_the_same_run(algorithm, changes):
     assert_same({name: compiled.metrics[name] for name in alone.metrics}, alone.metrics)
     assert_close(hosted.policy, compiled.policy)
     assert_close(untimed(hosted.metrics), compiled.metrics, 1e-4)
-    assert compiled.metrics["episode_length"].max() <= 14 < compiled.metrics["test/episode_length"][-1]
+    assert (
+        compiled.metrics["episode_length"].max() <= 14 < compiled.metrics["test/episode_length"][-1]
+    )
 
 
 def test_a_lagged_actor_is_exactly_one_update_behind():
@@ -230,7 +233,9 @@ def test_nothing_piles_up_over_a_run():
                 counts.append((len(jax.live_arrays()), len(gc.get_objects())))
             return super().step(action)
 
-    config = small(jaxrl.a2c, 110, num_envs=1, rollout_length=4, num_logs=1, env_options={"length": 999})
+    config = small(
+        jaxrl.a2c, 110, num_envs=1, rollout_length=4, num_logs=1, env_options={"length": 999}
+    )
     jaxrl.a2c.make_train(config, env=Counting)(KEY)
     (arrays, objects), (later_arrays, later_objects) = counts
     assert later_arrays == arrays

@@ -1,8 +1,6 @@
-import csv
 import dataclasses
 import shutil
 import signal
-import struct
 from pathlib import Path
 
 import filelock
@@ -10,7 +8,6 @@ import jax
 import numpy as np
 import optax
 import pytest
-from tensorboardX.proto.event_pb2 import Event
 
 import jaxrl
 from jaxrl.networks import MLP
