@@ -16,6 +16,16 @@ def spread(values: list[float | None], style: str) -> str:
     return middle if low == high else f"{middle} ({low} to {high})"
 
 
+def hidden_by_lag(runs: list[dict[str, Any]]) -> str:
+    """The time that lag saves, as a share of the shorter of collecting and learning without it."""
+    both, shares = [run for run in runs if run["case"] == "lag"], []
+    for lagged, prompt in zip(both[::2], both[1::2], strict=True):
+        learning = prompt["phases"]["time/learn"]
+        shorter = min(learning, prompt["seconds"] - learning)
+        shares.append((prompt["seconds"] - lagged["seconds"]) / shorter)
+    return spread(shares, ".0%")
+
+
 def table(runs: list[dict[str, Any]]) -> str:
     groups = defaultdict(list)
     for run in runs:
@@ -23,14 +33,15 @@ def table(runs: list[dict[str, Any]]) -> str:
     rows = [HEADER]
     for (case, library), group in groups.items():
         # A ratio is between runs of one repeat, which were next to each other in time.
-        pairs = [] if library == "jaxrl" else zip(groups[case, "jaxrl"], group, strict=True)
+        first = next(runs for (name, _), runs in groups.items() if name == case)
+        pairs = [] if group is first else zip(first, group, strict=True)
         ratios = [ours["steps_per_second"] / peer["steps_per_second"] for ours, peer in pairs]
         rows.append(
             (
                 case,
                 library,
                 spread([run["steps_per_second"] for run in group], ",.0f"),
-                spread(ratios, ".1f"),
+                spread(ratios, ".2f" if min(ratios, default=0) < 2 else ".1f"),
                 spread([run["compile_seconds"] for run in group], ".1f"),
                 spread([run["peak_mib"] for run in group], ".0f"),
                 spread([score for run in group for score in run["returns"]], ".1f"),

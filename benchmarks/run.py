@@ -1,4 +1,4 @@
-"""Time jaxrl beside Rejax and Stable-Baselines3, on the same settings and in the same run.
+"""Time jaxrl beside its peers, on the same settings and in the same run.
 
 Each measurement is a fresh process, and the libraries take turns, so that a busy spell on the
 machine falls on all of them. docs/benchmarks.md has the method and the latest figures.
@@ -13,29 +13,14 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
+from cases import CASES, SUITES, Case, Entrant
 from peers import python_for
-from report import table
+from report import hidden_by_lag, table
 
 HERE = Path(__file__).parent
 FORMAT_VERSION = 1
-
-
-class Case(NamedTuple):
-    preset: str
-    seeds: int
-    short_steps: int  # per seed, unless --full
-    peers: tuple[str, ...]
-
-
-CASES = {
-    "ppo-cartpole": Case("ppo/cartpole", 1, 76_800, ("rejax", "sb3")),
-    "ppo-cartpole-16": Case("ppo/cartpole", 16, 51_200, ("rejax",)),
-    "ppo-breakout": Case("ppo/breakout", 1, 163_840, ("rejax", "sb3")),
-    "ppo-breakout-16": Case("ppo/breakout", 16, 32_768, ("rejax",)),
-    "a2c-cartpole": Case("a2c/cartpole", 1, 102_400, ("sb3",)),
-}
 
 
 def settings_for(case: Case, steps: int | None) -> dict[str, Any]:
@@ -43,21 +28,20 @@ def settings_for(case: Case, steps: int | None) -> dict[str, Any]:
     import jaxrl
 
     # The libraries normalise returns in different ways, which would not be the same work.
-    config = jaxrl.load_config(
-        case.preset, normalize_returns=False, **({"total_steps": steps} if steps else {})
-    )
+    changes = case.changes | {"normalize_returns": False}
+    config = jaxrl.load_config(case.preset, **changes, **({"total_steps": steps} if steps else {}))
     whole = config.num_updates * config.steps_per_update
     return dataclasses.asdict(config) | {"algorithm": config.algorithm, "total_steps": whole}
 
 
-def measure(python: str, library: str, settings: dict[str, Any], seeds: range) -> dict[str, Any]:
-    job = json.dumps({"settings": settings, "seeds": list(seeds)})
+def measure(python: str, who: Entrant, settings: dict[str, Any], seeds: range) -> dict[str, Any]:
+    job = {"settings": settings | who.changes, "seeds": list(seeds), "variant": who.variant}
     # A cached program would hide the compile time.
     environment = os.environ | {"JAX_ENABLE_COMPILATION_CACHE": "false"}
-    command = [python, str(HERE / "workers" / f"run_{library}.py"), job]
+    command = [python, str(HERE / "workers" / f"run_{who.worker}.py"), json.dumps(job)]
     done = subprocess.run(command, env=environment, capture_output=True, text=True)
     if done.returncode:
-        sys.exit(f"{library} failed:\n{done.stderr}")
+        sys.exit(f"{who.label} failed:\n{done.stderr}")
     return json.loads(done.stdout.splitlines()[-1])
 
 
@@ -82,7 +66,13 @@ def positive(text: str) -> int:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES))
+    parser.add_argument(
+        "--cases",
+        nargs="+",
+        choices=[*SUITES, *CASES],
+        default=["compiled"],
+        help="suites or cases [compiled]",
+    )
     parser.add_argument("--repeats", type=positive, default=2, help="each with new seeds [2]")
     length = parser.add_mutually_exclusive_group()
     length.add_argument("--full", action="store_true", help="train for each preset's whole length")
@@ -96,16 +86,18 @@ def main() -> None:
             name: settings_for(
                 CASES[name], None if args.full else args.steps or CASES[name].short_steps
             )
-            for name in args.cases
+            for chosen in args.cases
+            for name in SUITES.get(chosen, [chosen])
         }
     except ModuleNotFoundError as error:
         parser.error(f"{error}; run `pip install .` in the repository first")
     except ValueError as error:
         parser.error(str(error))
-    libraries = {
-        name: ("jaxrl", *(() if args.no_peers else CASES[name].peers)) for name in settings
+    entrants = {
+        name: [who for who in CASES[name].entrants if who.venv == "jaxrl" or not args.no_peers]
+        for name in settings
     }
-    needed = sorted(set().union(*libraries.values()))
+    needed = sorted({who.venv for group in entrants.values() for who in group})
     with ThreadPoolExecutor() as pool:
         pythons = dict(zip(needed, pool.map(python_for, needed), strict=True))
 
@@ -115,12 +107,14 @@ def main() -> None:
     for repeat in range(args.repeats):
         for name in settings:
             seeds = range(repeat * CASES[name].seeds, (repeat + 1) * CASES[name].seeds)
-            for library in libraries[name]:
-                print(f"repeat {repeat + 1} of {args.repeats}: {name}, {library}", file=sys.stderr)
-                run = measure(pythons[library], library, settings[name], seeds)
-                runs.append({"case": name, "library": library, "repeat": repeat, **run})
+            for who in entrants[name]:
+                print(f"repeat {repeat + 1}/{args.repeats}: {name}, {who.label}", file=sys.stderr)
+                run = measure(pythons[who.venv], who, settings[name], seeds)
+                runs.append({"case": name, "library": who.label, "repeat": repeat, **run})
                 args.output.write_text(json.dumps(results | {"runs": runs}, indent=2) + "\n")
     print(table(runs))
+    if "lag" in settings:
+        print(f"\npolicy_lag = 1 hid {hidden_by_lag(runs)} of the shorter phase")
     print(f"\nEvery run, with versions and hardware, is in {args.output}")
 
 

@@ -48,7 +48,7 @@ def test_the_commands_and_configs_in_the_docs_are_accepted(tmp_path, monkeypatch
     shell = "\n".join(block for page in PAGES for block in blocks(page, "sh"))
     commands = [
         line
-        for line in re.findall(r"(?:^|&& |srun )jaxrl (.*)", shell.replace("\\\n", ""), re.M)
+        for line in re.findall(r"(?:^|&& |  |=\")jaxrl ([^\"\n]*)", shell.replace("\\\n", ""), re.M)
         if "--help" not in line and not line.startswith("eval")
     ]
     assert len(commands) >= 5

@@ -9,6 +9,7 @@ from importlib.metadata import version
 from typing import Any
 
 EPISODES = 100
+WARM_UP = 2  # updates on a host environment that are not timed
 
 # Settings that no peer worker passes on. A preset that changes one would not be the same work.
 _ASSUMED = {
@@ -23,12 +24,16 @@ _ASSUMED = {
 }
 
 
-def read_job() -> tuple[dict[str, Any], list[int]]:
+def read_job(assumed: dict[str, Any] = _ASSUMED) -> tuple[dict[str, Any], list[int]]:
     job = json.loads(sys.argv[1])
-    for name, value in _ASSUMED.items():
+    for name, value in assumed.items():
         if job["settings"][name] != value:
             sys.exit(f"the workers assume {name} = {value!r}")
     return job["settings"], job["seeds"]
+
+
+def variant() -> str:
+    return json.loads(sys.argv[1])["variant"]
 
 
 def timed(function: Callable[[], Any]) -> tuple[Any, float]:
@@ -42,4 +47,5 @@ def peak_mib() -> float:
 
 
 def finish(packages: list[str], **figures: Any) -> None:
+    figures = {"compile_seconds": None, "peak_mib": None, "returns": []} | figures
     print(json.dumps(figures | {"versions": {name: version(name) for name in packages}}))

@@ -4,7 +4,6 @@ A bucket cannot append to a file, lock one or rename a folder, but it replaces a
 """
 
 import contextlib
-import importlib.util
 import os
 import shutil
 import time
@@ -12,7 +11,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from jaxrl.core.errors import ConfigError, missing_extra
+from jaxrl.core.errors import ConfigError
 
 _SECONDS_PER_UPLOAD = 30.0
 
@@ -32,8 +31,6 @@ def as_folder(run_dir: Any, name: str = "run_dir") -> Path:
 
 
 def _bucket_path(text: str) -> Any:
-    if importlib.util.find_spec("gcsfs") is None:
-        raise missing_extra("a gs:// folder", "gcs")
     import fsspec.config
     from etils import epath
 

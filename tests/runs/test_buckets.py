@@ -1,6 +1,5 @@
 """Run folders in a bucket, which is a mock in memory behind `etils.epath`."""
 
-import importlib.util
 import signal
 import socket
 
@@ -43,13 +42,10 @@ class Bucket(MemoryFileSystem):
 
 @pytest.fixture(autouse=True)
 def bucket(monkeypatch):
-    bucket, find_spec = Bucket(), importlib.util.find_spec
+    bucket = Bucket()
     monkeypatch.setenv("EPATH_USE_TF", "0")
     monkeypatch.setattr(socket.socket, "connect", lambda *_: pytest.fail("left the mock"))
     monkeypatch.setattr(backend._FileSystemSpecBackend, "_get_filesystem", lambda *_: bucket)
-    monkeypatch.setattr(
-        importlib.util, "find_spec", lambda name, *rest: name == "gcsfs" or find_spec(name, *rest)
-    )
     monkeypatch.setattr(locks, "RENEW_SECONDS", 0.2)
     return bucket
 
@@ -93,9 +89,3 @@ def test_other_data_is_left_alone(bucket):
     with pytest.raises(jaxrl.ConfigError, match="is not a run"):
         jaxrl.fit(CONFIG, RUN)
     assert bucket.find("/") == ["/mock/run/data/mine.txt"]
-
-
-def test_a_missing_extra_is_named(monkeypatch):
-    monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
-    with pytest.raises(jaxrl.ConfigError, match=r"pip install '\.\[gcs\]'"):
-        jaxrl.load_policy(RUN)

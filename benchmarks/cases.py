@@ -1,0 +1,86 @@
+"""What the benchmark measures. The first entrant of a case is compared with each of the others."""
+
+import os
+from typing import Any, NamedTuple
+
+
+class Entrant(NamedTuple):
+    label: str
+    worker: str  # workers/run_<worker>.py
+    venv: str = "jaxrl"
+    changes: dict[str, Any] = {}  # noqa: RUF012 (to the case's settings)
+    variant: str = ""  # for the worker
+
+
+class Case(NamedTuple):
+    preset: str
+    short_steps: int  # per seed, unless --full
+    entrants: tuple[Entrant, ...]
+    changes: dict[str, Any] = {}  # noqa: RUF012 (to the preset)
+    seeds: int = 1
+
+
+CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+EVERY_CORE = {"num_devices": max(n for n in (1, 2, 4, 8) if n <= CORES)}
+
+JAXRL = Entrant("jaxrl", "jaxrl")
+REJAX = Entrant("rejax", "rejax", "rejax")
+SB3 = Entrant("sb3", "sb3", "sb3")
+ATARI = (Entrant("jaxrl", "host", changes=EVERY_CORE), Entrant("sb3", "sb3_atari", "sb3"))
+
+SUITES = {
+    "compiled": {
+        "ppo-cartpole": Case("ppo/cartpole", 76_800, (JAXRL, REJAX, SB3)),
+        "ppo-cartpole-16": Case("ppo/cartpole", 51_200, (JAXRL, REJAX), seeds=16),
+        "ppo-breakout": Case("ppo/breakout", 163_840, (JAXRL, REJAX, SB3)),
+        "ppo-breakout-16": Case("ppo/breakout", 32_768, (JAXRL, REJAX), seeds=16),
+        "a2c-cartpole": Case("a2c/cartpole", 102_400, (JAXRL, SB3)),
+    },
+    "host": {
+        "tiny-seaquest": Case(
+            "a2c/atari",
+            32_000,
+            (Entrant("jaxrl", "host", variant="tiny"), Entrant("bare pool", "envpool")),
+            {"network": "mlp"},
+        ),
+        "a2c-seaquest": Case("a2c/atari", 6_400, ATARI),
+        "ppo-seaquest": Case("ppo/atari", 4_096, ATARI),
+        # One published minibatch of 2,048 frames per update.
+        "procgen-update": Case(
+            "ppo/procgen_easy",
+            6_144,
+            (
+                Entrant("jaxrl", "host", changes=EVERY_CORE, variant="learn"),
+                Entrant("torch", "torch", "sb3"),
+                Entrant("torch, tuned", "torch", "sb3", variant="tuned"),
+            ),
+            {"rollout_length": 32, "num_epochs": 1, "num_minibatches": 1},
+        ),
+        "lag": Case(
+            "ppo/cartpole",
+            20_480,
+            (
+                Entrant("jaxrl", "host", changes={"policy_lag": 1}, variant="waiting"),
+                Entrant("no lag", "host", variant="waiting"),
+            ),
+            {"hidden_sizes": (512, 512), "num_epochs": 16},
+        ),
+    },
+    "jobs": {
+        "fit": Case(
+            "ppo/cartpole",
+            7_000_000,
+            (Entrant("jaxrl", "whole", variant="fit"), Entrant("bare train", "whole")),
+        ),
+        "scaling": Case(
+            "ppo/breakout",
+            819_200,
+            (
+                Entrant("2 devices", "processes", changes={"num_devices": 2}, variant="1"),
+                Entrant("2 processes", "processes", changes={"num_devices": 2}, variant="2"),
+                Entrant("1 device", "processes", variant="1"),
+            ),
+        ),
+    },
+}
+CASES = {name: case for suite in SUITES.values() for name, case in suite.items()}

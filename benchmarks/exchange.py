@@ -1,0 +1,82 @@
+"""Count what one update exchanges between devices, and predict the efficiency of a TPU v4 pod.
+
+docs/scaling.md has the model. The counts are read from the learner's program; nothing runs.
+"""
+
+import argparse
+import math
+from collections import Counter
+from typing import Any
+
+import jax
+from jax.extend.core import jaxprs_in_params
+
+import jaxrl
+from jaxrl.core.records import Own, Parts
+from jaxrl.runners.building import make_envs
+from jaxrl.runners.collector import Collector, Inputs
+
+FLOPS, LINK_BYTES_PER_SECOND, HOP_SECONDS = 0.1 * 275e12, 45e9, 1e-6
+SLICES = ((2, 2, 2), (4, 8, 8), (8, 16, 16))
+PRESETS = ["ppo/breakout", "a2c/atari", "ppo/atari", "impala/atari", "ppo/procgen_easy"]
+
+
+def count(jaxpr: Any, times: int = 1) -> Counter[str]:
+    """All-reduces, their bytes, and the operations of matrix products."""
+    total: Counter[str] = Counter()
+    previous = ""
+    for equation in jaxpr.eqns:
+        inputs = [x.aval for x in equation.invars]
+        if equation.primitive.name == "psum":
+            total["reductions"] += times * (previous != "psum")  # XLA joins a tree's leaves.
+            total["bytes"] += times * sum(x.size * x.dtype.itemsize for x in inputs)
+        if equation.primitive.name == "dot_general":
+            (summed, _), _ = equation.params["dimension_numbers"]
+            depth = math.prod(inputs[0].shape[axis] for axis in summed)
+            total["operations"] += times * 2 * depth * equation.outvars[0].aval.size
+        for inner in jaxprs_in_params(equation.params):
+            total += count(inner, times * equation.params.get("length", 1))
+        previous = equation.primitive.name
+    return total
+
+
+def one_update(preset: str) -> Counter[str]:
+    config, key = jaxrl.load_config(preset), jax.random.key(0)
+    spec = make_envs(config, Own()).train.spec
+    algorithm = config._build(Parts(spec, axis_name="chips"))
+    collector = Collector(config, algorithm, spec, jax.devices()[:1], keeps_observations=True)
+
+    def learn(state: Any) -> Any:
+        inputs = Inputs(state.params, jax.random.key_data(key), jax.numpy.int32(0))
+        return algorithm.learn(state, collector.blank(inputs, config.num_envs), key)
+
+    return count(
+        jax.make_jaxpr(learn, axis_env=[("chips", 2)])(jax.eval_shape(algorithm.init, key))
+    )
+
+
+def efficiency(counts: Counter[str], shape: tuple[int, ...]) -> float:
+    chips, hops = math.prod(shape), 2 * sum(side - 1 for side in shape)
+    computing = counts["operations"] / FLOPS
+    sending = 2 * (chips - 1) / chips * counts["bytes"] / (len(shape) * LINK_BYTES_PER_SECOND)
+    return computing / (computing + sending + counts["reductions"] * hops * HOP_SECONDS)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("presets", nargs="*", default=PRESETS)
+    presets = parser.parse_args().presets
+    jax.config.update("jax_platforms", "cpu")  # where convolutions are matrix products
+    sizes = " | ".join(f"{math.prod(shape):,} chips" for shape in SLICES)
+    print(f"| Preset | Bytes | All-reduces | GFLOP | {sizes} |\n" + "| --- " * 7 + "|")
+    for preset in presets:
+        counts = one_update(preset)
+        predicted = " | ".join(f"{efficiency(counts, shape):.0%}" for shape in SLICES)
+        print(
+            f"| `{preset}` | {counts['bytes']:,} | {counts['reductions']} | "
+            f"{counts['operations'] / 1e9:,.0f} | {predicted} |"
+        )
+
+
+if __name__ == "__main__":
+    main()
