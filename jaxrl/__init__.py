@@ -7,49 +7,69 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from jaxrl import a2c, impala, networks, ops, ppo
+    from jaxrl import a2c, extend, impala, networks, ops, ppo
     from jaxrl.core.errors import ConfigError, DivergedError
     from jaxrl.core.records import Result
     from jaxrl.networks.policy import Policy
+    from jaxrl.plots.plotting import plot
+    from jaxrl.plots.statistics import Interval, interquartile_mean
     from jaxrl.runners.devices import map_runs
     from jaxrl.runs.configs import load_config
     from jaxrl.runs.evaluation import Scores, evaluate
+    from jaxrl.runs.exporting import export
     from jaxrl.runs.fitting import fit
     from jaxrl.runs.loading import load_policy
     from jaxrl.runs.tuning import tune_cpu
+    from jaxrl.sweeps.results import Member, Sweep
+    from jaxrl.sweeps.sweeping import sweep
 
 __version__ = "0.1.0"
 
 __all__ = [
     "ConfigError",
     "DivergedError",
+    "Interval",
+    "Member",
     "Policy",
     "Result",
     "Scores",
+    "Sweep",
     "a2c",
     "evaluate",
+    "export",
+    "extend",
     "fit",
     "impala",
+    "interquartile_mean",
     "load_config",
     "load_policy",
     "map_runs",
     "networks",
     "ops",
+    "plot",
     "ppo",
+    "sweep",
     "tune_cpu",
 ]
 
 _HOMES = {
     "ConfigError": "core.errors",
     "DivergedError": "core.errors",
+    "Interval": "plots.statistics",
+    "Member": "sweeps.results",
     "Policy": "networks.policy",
     "Result": "core.records",
     "Scores": "runs.evaluation",
+    "Sweep": "sweeps.results",
     "evaluate": "runs.evaluation",
+    "export": "runs.exporting",
     "fit": "runs.fitting",
+    "interquartile_mean": "plots.statistics",
     "load_config": "runs.configs",
     "load_policy": "runs.loading",
     "map_runs": "runners.devices",
+    "plot": "plots.plotting",
+    "sweep": "sweeps.sweeping",
     "tune_cpu": "runs.tuning",
 }
 

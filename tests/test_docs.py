@@ -2,19 +2,30 @@ import dataclasses
 import json
 import re
 import shlex
+import shutil
 from pathlib import Path
 
 import pytest
 
 import jaxrl
-from jaxrl.cli import main, train
+from jaxrl.cli import main, sweep, train
 from jaxrl.core.records import Own
 from jaxrl.core.settings import settings_of
 from jaxrl.runners.building import make_envs
 from tests.helpers import python
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+
+# A stand-in that sends nothing.
+WANDB = """
+import contextlib, types
+@contextlib.contextmanager
+def init(**options):
+    rows = []
+    yield types.SimpleNamespace(log=rows.append, define_metric=lambda name, step_metric: None)
+    assert {"step", "loss", "eval/episode_return"} < set().union(*rows)
+"""
 
 
 def blocks(page, language):
@@ -27,6 +38,7 @@ def pages_with(language):
 
 @pytest.mark.parametrize("page", pages_with("python"))
 def test_a_pages_examples_run_in_order(page, tmp_path):
+    (tmp_path / "wandb.py").write_text(WANDB)
     done = python("-c", "\n".join(blocks(page, "python")), cwd=tmp_path)
     assert done.returncode == 0, done.stderr
 
@@ -44,12 +56,17 @@ def test_the_commands_and_configs_in_the_docs_are_accepted(tmp_path, monkeypatch
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(train, "_run", lambda config, *_: make_envs(config, Own()))
     monkeypatch.setattr(train, "tune_cpu", lambda config: None)
+    monkeypatch.setattr(sweep, "tune_cpu", lambda config, num_runs: None)
+    member = jaxrl.Member(tmp_path, {}, 0, 0.0, None)
+    monkeypatch.setattr(sweep.sweeping, "sweep", lambda *_, **__: jaxrl.Sweep([member]))
+    for name in ("light", "gravity", "a", "b", "short"):
+        shutil.copytree(ROOT / "tests/runs/stored/format_1_a2c", tmp_path / "runs" / name)
     monkeypatch.setattr(train.hosts, "join", lambda *cluster: None)
     shell = "\n".join(block for page in PAGES for block in blocks(page, "sh"))
     commands = [
         line
         for line in re.findall(r"(?:^|&& |  |=\")jaxrl ([^\"\n]*)", shell.replace("\\\n", ""), re.M)
-        if "--help" not in line and not line.startswith("eval")
+        if "--help" not in line
     ]
     assert len(commands) >= 5
     for command in commands:

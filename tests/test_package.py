@@ -28,7 +28,15 @@ assert before[0].items() <= jax.config.values.items() and before[1] == os.enviro
 
 
 def test_every_public_name_exists_and_is_documented():
-    for module in (jaxrl, jaxrl.a2c, jaxrl.ppo, jaxrl.impala, jaxrl.ops, jaxrl.networks):
+    for module in (
+        jaxrl,
+        jaxrl.a2c,
+        jaxrl.ppo,
+        jaxrl.impala,
+        jaxrl.extend,
+        jaxrl.ops,
+        jaxrl.networks,
+    ):
         for name in module.__all__:
             assert getattr(module, name).__doc__, name
 

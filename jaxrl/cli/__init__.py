@@ -1,12 +1,14 @@
 """The `jaxrl` command. `--help` and `list` import no JAX."""
 
 import argparse
+import importlib
 import os
 import sys
 import tomllib
 import traceback
+import warnings
 from collections.abc import Sequence
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import jaxrl
 from jaxrl.core.config_files import presets
@@ -16,13 +18,19 @@ __all__ = ["main"]
 
 _COMMANDS = {
     "train": "train a preset or a TOML config; `jaxrl train PRESET --help` lists its settings",
+    "sweep": "train many seeds and settings, and rank them",
     "eval": "score the policy of a run folder",
+    "plot": "draw the learning curves of run or sweep folders",
+    "export": "write a run's policy as a file that needs only JAX",
     "list": "list the presets, or with `envs` the gymnax environments",
 }
 _INTERRUPTED, _TERMINATED = 130, 143
 
 
 class Parser(argparse.ArgumentParser):
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**{"allow_abbrev": False} | options)
+
     def error(self, message: str) -> NoReturn:
         raise ConfigError(f"{message}; see `{self.prog} --help`")
 
@@ -47,6 +55,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def run() -> NoReturn:
     """`main` as a whole process, which does not wait at its exit for what may never come."""
+    warnings.formatwarning = lambda message, *_, **__: f"jaxrl: warning: {message}\n"
     try:
         code = main()
     except Exception:
@@ -66,6 +75,7 @@ def _exit_now(code: int) -> NoReturn:
 def _dispatch(argv: list[str]) -> None:
     parser = Parser(
         prog="jaxrl",
+        allow_abbrev=True,
         description="Functional reinforcement learning on JAX.",
         epilog="commands:\n" + "\n".join(f"  {name:7}{text}" for name, text in _COMMANDS.items()),
         formatter_class=argparse.RawDescriptionHelpFormatter,
@@ -73,18 +83,12 @@ def _dispatch(argv: list[str]) -> None:
     parser.add_argument("--version", action="version", version=f"jaxrl {jaxrl.__version__}")
     parser.add_argument("command", help=", ".join(_COMMANDS))
     command = parser.parse_args(argv[:1]).command
-    if command == "train":
-        from jaxrl.cli.train import train
-
-        train(argv[1:])
-    elif command == "eval":
-        from jaxrl.cli.evaluate import evaluate
-
-        evaluate(argv[1:])
-    elif command == "list":
+    if command not in _COMMANDS:
+        raise unknown("command", command, _COMMANDS)
+    if command == "list":
         _list(argv[1:])
     else:
-        raise unknown("command", command, _COMMANDS)
+        importlib.import_module(f"jaxrl.cli.{command}").main(argv[1:])
 
 
 def _list(argv: list[str]) -> None:

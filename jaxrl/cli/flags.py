@@ -1,25 +1,72 @@
-"""`--any-setting VALUE`, for the settings of any config class."""
+"""The arguments that commands share: a config with `--any-setting VALUE`, or a run."""
 
 import argparse
 import contextlib
 import dataclasses
+import hashlib
+import re
 import tomllib
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from jaxrl.core.config import BaseConfig
-from jaxrl.core.errors import ConfigError
+from jaxrl.core.config_files import read_fields
+from jaxrl.core.errors import ConfigError, unknown
 from jaxrl.core.settings import Setting, settings_of
+from jaxrl.runs.configs import config_class, to_toml
 
 _METAVARS = {int: "N", float: "X", bool: "true|false", tuple: "N", Mapping: "NAME=VALUE"}
 _NUM_WORDS = {bool: "?", tuple: "*", Mapping: "+"}
 
 
-def flag_of(name: str) -> str:
-    return "--" + name.replace("_", "-")
+def parse_config(
+    parser: argparse.ArgumentParser, argv: list[str]
+) -> tuple[BaseConfig, argparse.Namespace]:
+    """A preset or file and then flags, of `parser` and for the settings of its algorithm."""
+    parser.add_argument("config", metavar="PRESET_OR_TOML", help="see `jaxrl list`")
+    parser.epilog = f"`{parser.prog} PRESET_OR_TOML --help` lists every setting."
+    if not argv or argv[0].startswith("-"):
+        parser.parse_known_args(argv)  # answers --help
+        parser.error("the preset or TOML file must come first")
+    words = [re.sub(r"^--\w[\w-]*", lambda m: m[0].replace("_", "-"), word) for word in argv[1:]]
+
+    algorithm, fields = read_fields(argv[0])
+    cls = config_class(algorithm)
+    _add_settings(parser, cls, fields)
+    # Otherwise argparse takes -1e-3 for a flag, and the setting's own error is never seen.
+    parser._negative_number_matcher = re.compile(r"-(\.?\d|inf)")
+    flags, leftover = parser.parse_known_args([argv[0], *words])
+    if leftover and leftover[0].startswith("--"):
+        raise unknown("setting", leftover[0].partition("=")[0], parser._option_string_actions)
+    if leftover:
+        parser.error(f"unexpected argument {leftover[0]!r}")
+    return _with_flags(cls, fields, flags), flags
 
 
-def add_flags(
+def default_folder(source: str, config: BaseConfig, more: str, prefix: str = "") -> Path:
+    """The same command finds its run again, in any release, and a changed one starts another."""
+    defaults = type(config)()
+    unused = [
+        name
+        for name, setting in settings_of(type(config)).items()
+        if setting.added and getattr(config, name) == getattr(defaults, name)
+    ]
+    digest = hashlib.sha256((to_toml(config, without=unused) + more).encode()).hexdigest()[:8]
+    return Path("runs") / f"{prefix}{config.algorithm}-{Path(source).stem}-{digest}"
+
+
+def add_run_flags(parser: argparse.ArgumentParser) -> None:
+    def step_or_name(text: str) -> int | str:
+        return int(text) if text.isdecimal() else text
+
+    add = parser.add_argument
+    add("run", metavar="RUN", help="a run folder")
+    add("--checkpoint", type=step_or_name, default="latest", metavar="latest|best|STEP")
+    add("--greedy", action="store_true", help="take the likeliest action instead of a sample")
+
+
+def _add_settings(
     parser: argparse.ArgumentParser, config_class: type[BaseConfig], fields: Mapping[str, Any]
 ) -> None:
     """One flag per setting. Its help shows the value that `fields` or the class gives it."""
@@ -30,7 +77,7 @@ def add_flags(
         if setting.kind is Mapping:
             extra["action"] = "extend"
         group.add_argument(
-            flag_of(name),
+            "--" + name.replace("_", "-"),
             nargs=_NUM_WORDS.get(setting.kind),
             metavar="|".join(setting.choices) or _METAVARS.get(setting.kind, "NAME"),
             default=argparse.SUPPRESS,
@@ -39,7 +86,7 @@ def add_flags(
         )
 
 
-def with_flags(
+def _with_flags(
     config_class: type[BaseConfig], fields: Mapping[str, Any], flags: argparse.Namespace
 ) -> BaseConfig:
     """The config of `fields` and the given flags. `--env-options` adds to the file's."""
@@ -58,6 +105,11 @@ def parse_options(setting: str, words: list[str]) -> dict[str, Any]:
         if not equals:
             raise ConfigError(f"{setting} has {name!r}, but each entry must be NAME=VALUE")
     return {name.strip(): _value(text) for name, _, text in pairs}
+
+
+def parse_values(text: str) -> list[Any]:
+    """Values between commas, such as `1e-3,inf`, `relu,tanh` or `[32],[64,64]`."""
+    return [_value(word.strip()) for word in re.findall(r"(?:\[[^]]*]|\{[^}]*}|[^,])+", text)]
 
 
 def _parse(setting: Setting, words: Any) -> Any:

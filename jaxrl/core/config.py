@@ -10,6 +10,9 @@ from jaxrl.core.settings import setting, settings_of
 
 MAX_INT32 = 2**31 - 1
 
+ALGORITHMS = ("a2c", "ppo", "impala")
+OWN_ALGORITHMS: dict[str, type["BaseConfig"]] = {}  # those that this process has defined
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class BaseConfig:

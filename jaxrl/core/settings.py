@@ -80,7 +80,7 @@ class Setting:
 
 
 def setting(default: Any, doc: str, **limits: Any) -> Any:
-    """Declare a field of a config. `limits` are fields of `Setting`."""
+    """Declare a field of a config, within `at_least`, `above`, `at_most` or `choices`."""
     metadata = {"setting": Setting(doc, **limits)}
     if isinstance(default, dict):
         return dataclasses.field(default_factory=default.copy, hash=False, metadata=metadata)

@@ -39,7 +39,27 @@ class Box:
         return math.prod(self.shape)
 
 
-Space = Discrete | Box
+@dataclasses.dataclass(frozen=True)
+class MultiDiscrete:
+    """An action of several choices, with flat `sizes`. `size` counts all of their options."""
+
+    sizes: tuple[int, ...]
+    shape: tuple[int, ...]
+    dtype: str = "int32"
+
+    @classmethod
+    def of(cls, sizes: Any, dtype: Any = "int32") -> "MultiDiscrete":
+        dtype = jax.dtypes.canonicalize_dtype(dtype).name
+        return cls(tuple(int(n) for n in np.ravel(sizes)), np.shape(sizes), dtype)
+
+    @property
+    def size(self) -> int:
+        return sum(self.sizes)
+
+
+Space = Discrete | MultiDiscrete | Box
+
+ACTION_MASK = "action_mask"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -49,13 +69,21 @@ class Spec:
     observation: Any
     action: Space
 
+    @property
+    def has_action_mask(self) -> bool:
+        """Whether observations have an entry that is 0 for each option that may not be taken."""
+        mask = self.observation.get(ACTION_MASK) if isinstance(self.observation, dict) else None
+        is_discrete = not isinstance(self.action, Box)
+        return is_discrete and isinstance(mask, Box) and mask.shape == (self.action.size,)
+
     def blank_observation(self, *leading: int) -> Any:
         return jax.tree.map(lambda s: jnp.zeros((*leading, *s.shape), s.dtype), self.observation)
 
     def has_shapes_of(self, other: "Spec") -> bool:
         def shapes(spec: Spec) -> Any:
             return jax.tree.map(
-                lambda s: (type(s), s.shape, s.size), (spec.observation, spec.action)
+                lambda s: (type(s), s.shape, getattr(s, "sizes", s.size)),
+                (spec.observation, spec.action),
             )
 
         return shapes(self) == shapes(other)
@@ -64,5 +92,7 @@ class Spec:
         """One sample from a policy's distribution, as the environment takes it."""
         if isinstance(self.action, Discrete):
             return action
+        if isinstance(self.action, MultiDiscrete):
+            return action.reshape(self.action.shape).astype(self.action.dtype)
         low, high = np.array([self.action.low, self.action.high], np.float32)
         return jnp.clip(action, low, high).reshape(self.action.shape)

@@ -13,7 +13,7 @@ from jaxtyping import Array, PRNGKeyArray, PyTree
 
 from jaxrl.core.errors import ConfigError, one_line
 from jaxrl.core.records import TimeStep
-from jaxrl.core.spaces import Box, Discrete, Space, Spec
+from jaxrl.core.spaces import Box, Discrete, MultiDiscrete, Space, Spec
 from jaxrl.ops.masking import select
 from jaxrl.ops.threefry import STANDARD
 
@@ -114,11 +114,14 @@ def _plain(observation: PyTree) -> PyTree:
 def _action_space(space: Any) -> Space:
     if isinstance(space, spaces.Discrete) and space.n > 0:
         return Discrete(int(space.n))
+    parts = space.spaces if isinstance(space, spaces.Tuple) else ()
+    if parts and all(isinstance(part, spaces.Discrete) and part.n > 0 for part in parts):
+        return MultiDiscrete.of([part.n for part in parts])
     if isinstance(space, spaces.Box) and jnp.issubdtype(space.dtype, jnp.floating):
         return Box.bounded(np.atleast_1d(space.shape), space.low, space.high)
     raise ConfigError(
         f"env has the unsupported action space {' '.join(repr(space).split())}; wrap it so that "
-        "its actions are one Discrete or one Box of floats"
+        "its actions are one Discrete, a Tuple of them, or one Box of floats"
     )
 
 

@@ -9,7 +9,7 @@ from gymnasium import spaces
 
 from jaxrl.core.errors import ConfigError
 from jaxrl.core.records import TimeStep
-from jaxrl.core.spaces import Box, Discrete, Space, Spec
+from jaxrl.core.spaces import Box, Discrete, MultiDiscrete, Space, Spec
 
 
 def spec_of(observation_space: spaces.Space, action_space: spaces.Space) -> Spec:
@@ -57,11 +57,15 @@ def _conform(space: Any, x: Any) -> Any:
 def _action_space(space: spaces.Space) -> Space:
     if isinstance(space, spaces.Discrete) and space.start == 0:
         return Discrete(int(space.n))
+    if isinstance(space, spaces.MultiDiscrete) and not space.start.any():
+        return MultiDiscrete.of(space.nvec, space.dtype)
+    if isinstance(space, spaces.MultiBinary):
+        return MultiDiscrete.of(np.full(space.shape, 2), space.dtype)
     if isinstance(space, spaces.Box) and np.issubdtype(space.dtype, np.floating):
         return Box.bounded(space.shape, space.low, space.high)
     raise ConfigError(
         f"env has the unsupported action space {' '.join(repr(space).split())}; wrap it so that "
-        "its actions are one Discrete that starts at 0, or one Box of floats"
+        "its actions are one Discrete or MultiDiscrete that starts at 0, or one Box of floats"
     )
 
 

@@ -5,13 +5,14 @@ from typing import Any
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, PyTree
+from jaxtyping import PyTree
 
-from jaxrl.core.spaces import Discrete, Space
+from jaxrl.core.spaces import Space
+from jaxrl.networks.actions import distribution_of
 from jaxrl.networks.cores import Core, blank_memory
 from jaxrl.networks.interface import Inputs, Network, Outputs
 from jaxrl.networks.layers import Linear
-from jaxrl.ops.distributions import Categorical, DiagonalGaussian, Distribution
+from jaxrl.ops.distributions import Distribution
 
 
 class ActorCritic(Network):
@@ -39,7 +40,7 @@ class ActorCritic(Network):
 
         # A small policy head makes the first policy nearly uniform.
         policy_head = Linear(self.action_space.size, 0.01, name="policy_head")
-        distribution = _distribution(self, policy_head(actor), self.action_space)
+        distribution = distribution_of(self, policy_head(actor), self.action_space)
         return carry, Outputs(distribution, Linear(1, 1.0, name="value_head")(critic)[..., 0])
 
 
@@ -54,7 +55,7 @@ class FeedForward(Network):
         def forward(observations: PyTree) -> Outputs:
             policy, value = self.module(observations)
             if not isinstance(policy, Distribution):
-                policy = _distribution(self, policy, self.action_space)
+                policy = distribution_of(self, policy, self.action_space)
             # A shared `log_std` needs a row per frame before the frames are unfolded.
             policy = jax.tree.map(lambda x: jnp.broadcast_to(x, policy[0].shape), policy)
             return Outputs(policy, value[:, 0] if value.shape[1:] == (1,) else value)
@@ -67,10 +68,3 @@ def _over_frames(function: Any, inputs: Inputs) -> Any:
     rows = inputs.first
     frames = jax.tree.map(lambda x: x.reshape(rows.size, *x.shape[2:]), inputs.observation)
     return jax.tree.map(lambda x: x.reshape(*rows.shape, *x.shape[1:]), function(frames))
-
-
-def _distribution(owner: nn.Module, output: Array, space: Space) -> Distribution:
-    if isinstance(space, Discrete):
-        return Categorical(output)
-    log_std = owner.param("log_std", nn.initializers.zeros, output.shape[-1:], jnp.float32)
-    return DiagonalGaussian(output, jnp.broadcast_to(log_std, output.shape))

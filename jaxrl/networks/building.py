@@ -10,12 +10,12 @@ from jaxtyping import PRNGKeyArray, PyTree
 
 from jaxrl.core.config import BaseConfig
 from jaxrl.core.errors import ConfigError, one_line
-from jaxrl.core.spaces import Box, Discrete, Spec
+from jaxrl.core.spaces import Box, Spec
+from jaxrl.networks.actions import form_of
 from jaxrl.networks.actor_critic import ActorCritic, FeedForward
 from jaxrl.networks.interface import Inputs, Network
 from jaxrl.networks.policy import Policy, encode
 from jaxrl.networks.torsos import MLP, ImpalaCNN, MinAtarCNN, NatureCNN, channels_last
-from jaxrl.ops.distributions import Categorical, DiagonalGaussian
 
 _FORMS = "return features [N, F] or a pair (logits or mean [N, A], value [N])"
 
@@ -90,17 +90,16 @@ def _adapt(config: BaseConfig, spec: Spec, module: nn.Module) -> Network:
 
 def _check_outputs(network: Network, spec: Spec) -> None:
     _, (distribution, value) = _trace(network, spec, lambda: _blank_arguments(network, spec, 2, 3))
-    wanted = Categorical if isinstance(spec.action, Discrete) else DiagonalGaussian
-    shape = (2, 3, spec.action.size)
+    wanted, shape = form_of(spec.action)
     if (
         not isinstance(distribution, wanted)
-        or distribution[0].shape != shape
+        or distribution[0].shape != (2, 3, *shape)
         or value.shape != (2, 3)
     ):
         raise ConfigError(
             f"network gives {_shapes(distribution)} and values {_shapes(value)} for 2 steps of 3 "
-            f"environments, but must give a {wanted.__name__} over A = {spec.action.size} and one "
-            "value per observation; resize its heads"
+            f"environments, but must give a {wanted.__name__} over A = "
+            f"{' x '.join(map(str, shape))} and one value per observation; resize its heads"
         )
 
 
@@ -115,6 +114,8 @@ def init_weights(network: Network, spec: Spec, key: PRNGKeyArray) -> PyTree:
 
 def check_params(policy: Policy) -> None:
     """Refuse the stacked policies of a mapped run, which would fail deep inside Flax."""
+    if not isinstance(policy, Policy):
+        raise ConfigError(f"policy is a {type(policy).__name__}; pass result.policy")
     like = jax.eval_shape(lambda: init_weights(policy.network, policy.spec, jax.random.key(0)))
     if _shapes(like) != _shapes(policy.params.weights):
         raise ConfigError(

@@ -8,7 +8,8 @@ from flax import struct
 from jaxtyping import Array, PRNGKeyArray, PyTree
 
 from jaxrl.core.errors import ConfigError
-from jaxrl.core.spaces import Discrete, Space, Spec
+from jaxrl.core.spaces import ACTION_MASK, Discrete, Space, Spec
+from jaxrl.networks.actions import with_mask
 from jaxrl.networks.interface import Inputs, Network, Outputs
 from jaxrl.ops.statistics import RunningStatistics
 
@@ -46,9 +47,12 @@ class Policy:
 
     def _unroll(self, carry: PyTree, observation: PyTree, first: Array) -> tuple[PyTree, Outputs]:
         """Run over raw observations `[T, B, ...]`."""
-        observation = encode(self.spec, observation, self.params.observation_statistics)
-        variables = {"params": self.params.weights}
-        return self.network.apply(variables, carry, Inputs(observation, first))  # type: ignore[return-value]
+        inputs = Inputs(encode(self.spec, observation, self.params.observation_statistics), first)
+        applied: PyTree = self.network.apply({"params": self.params.weights}, carry, inputs)
+        carry, (distribution, value) = applied
+        if self.spec.has_action_mask:
+            distribution = with_mask(distribution, observation[ACTION_MASK], self.spec.action)
+        return carry, Outputs(distribution, value)
 
     def _step(self, carry: PyTree, observation: PyTree, first: Array) -> tuple[PyTree, Outputs]:
         """Run on one raw observation of one environment."""

@@ -36,6 +36,28 @@ class Categorical(NamedTuple):
         return _expectation(log_p, log_p - jax.nn.log_softmax(other.logits))
 
 
+class MultiCategorical(NamedTuple):
+    """`K` independent choices. Those with fewer than `A` options end in logits of `-inf`."""
+
+    logits: Float[Array, "*batch K A"]
+
+    def sample(self, key: PRNGKeyArray) -> Int[Array, "*batch K"]:
+        return Categorical(self.logits).sample(key)
+
+    def mode(self) -> Int[Array, "*batch K"]:
+        return Categorical(self.logits).mode()
+
+    def log_prob(self, action: Int[Array, "*batch K"]) -> Float[Array, "*batch"]:
+        return Categorical(self.logits).log_prob(action).sum(-1)
+
+    def entropy(self) -> Float[Array, "*batch"]:
+        return Categorical(self.logits).entropy().sum(-1)
+
+    def kl_divergence(self, other: "MultiCategorical") -> Float[Array, "*batch"]:
+        """KL(self || other)."""
+        return Categorical(self.logits).kl_divergence(Categorical(other.logits)).sum(-1)
+
+
 class DiagonalGaussian(NamedTuple):
     """`A` independent normal variables. `log_std` broadcasts against `mean`."""
 
@@ -63,7 +85,7 @@ class DiagonalGaussian(NamedTuple):
         return (0.5 * (jnp.square(z) + jnp.expm1(2 * log_ratio)) - log_ratio).sum(-1)
 
 
-Distribution = Categorical | DiagonalGaussian
+Distribution = Categorical | MultiCategorical | DiagonalGaussian
 
 
 def _expectation(log_p: Array, x: Array) -> Array:

@@ -1,6 +1,7 @@
 """From a config and the user's own objects to a runner, with every check that needs them all."""
 
 import contextlib
+import warnings
 from pathlib import Path
 
 import jax
@@ -9,6 +10,7 @@ import psutil
 from jaxrl.core.config import BaseConfig
 from jaxrl.core.errors import ConfigError
 from jaxrl.core.records import HostEnv, Own, Parts
+from jaxrl.core.spaces import ACTION_MASK
 from jaxrl.envs import make_env
 from jaxrl.runners.base import Envs, Runner
 from jaxrl.runners.compiled import CompiledRunner
@@ -21,6 +23,17 @@ _BYTES_BESIDE_OBSERVATION = 16  # at the least: action, reward, value and log-pr
 def make_envs(config: BaseConfig, own: Own) -> Envs:
     source = config.env if own.env is None else own.env
     train = make_env(source, config.env_options, config.num_env_workers)
+    spec = train.spec
+    if (
+        isinstance(spec.observation, dict)
+        and ACTION_MASK in spec.observation
+        and not spec.has_action_mask
+    ):
+        warnings.warn(
+            f"env's {ACTION_MASK} is {spec.observation[ACTION_MASK]}, and masks nothing; it needs "
+            f"discrete actions, and one flat entry for each option of {spec.action}",
+            stacklevel=4,
+        )
     test_source = config.test_env if own.test_env is None else own.test_env
     if isinstance(test_source, str) and test_source in ("", "same"):
         test_source = source if test_source else None
@@ -77,8 +90,8 @@ def _check_memory(config: BaseConfig, envs: Envs) -> None:
     row = _BYTES_BESIDE_OBSERVATION + sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(like))
     copies = 2 if is_host and config.policy_lag else 1
     rollout, memory = copies * row * config.steps_per_update // hosts, _host_memory()
-    on_device = (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit")
-    room = on_device * config.num_devices // hosts if on_device else memory
+    local = max(1, config.num_devices // hosts)
+    room = memory_per_device(local) * local
     if rollout > room:
         twice = ", twice over with policy_lag = 1," if copies == 2 else ""
         raise ConfigError(
@@ -93,6 +106,12 @@ def _check_memory(config: BaseConfig, envs: Envs) -> None:
             f"the environments themselves take {pools / hosts / 2**30:,.1f} GiB, but there is "
             f"{memory / 2**30:,.1f} GiB of memory; lower num_envs or num_test_envs"
         )
+
+
+def memory_per_device(count: int) -> int:
+    """The bytes of each, when `count` of this host's devices are in use."""
+    own = (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit")
+    return own or _host_memory() // count
 
 
 def _host_memory() -> int:

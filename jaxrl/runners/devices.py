@@ -1,5 +1,6 @@
 """Spreading one run, or many, over devices."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -14,6 +15,7 @@ from jaxrl.core.errors import ConfigError
 
 AXIS = "jaxrl_devices"
 SHARED, BY_ENV, BY_COLUMN = PartitionSpec(), PartitionSpec(AXIS), PartitionSpec(None, AXIS)
+BY_RUN = BY_ENV
 _RUNS_PER_CORE = 8
 
 
@@ -59,13 +61,6 @@ def map_runs(function: Callable[..., PyTree]) -> Callable[..., PyTree]:
     accelerator takes all of its runs at once. A CPU device takes a few at a time, to stay in cache.
     """
 
-    def on_device(arguments: PyTree) -> PyTree:
-        count = len(jax.tree.leaves(arguments)[0])
-        most = _RUNS_PER_CORE if jax.default_backend() == "cpu" else count
-        # A remainder would be compiled as a second program.
-        group = max(n for n in range(1, most + 1) if count % n == 0)
-        return lax.map(lambda one: function(*one[0], **one[1]), arguments, batch_size=group)
-
     @jax.jit
     def mapped(*args: Any, **kwargs: Any) -> PyTree:
         sizes = {x.shape[:1] for x in jax.tree.leaves((args, kwargs))}
@@ -75,12 +70,41 @@ def map_runs(function: Callable[..., PyTree]) -> Callable[..., PyTree]:
                 f"{jax.tree.map(jnp.shape, (args, kwargs))}; give them the same leading axis"
             )
         ((count,),) = sizes
-        devices = jax.local_devices()[:count]
-        # Repeat a few runs, if need be, so that each device has the same number.
-        padded = np.arange(count + -count % len(devices)) % count
-        arguments = jax.tree.map(lambda x: x[padded], (args, kwargs))
-        split = PartitionSpec(AXIS)
-        run = per_device(on_device, Mesh(np.array(devices), (AXIS,)), split, split)
-        return jax.tree.map(lambda x: x[:count], run(arguments))
+        mesh, slots = spread_runs(count)
+        run = over_runs(lambda args, kwargs: function(*args, **kwargs), mesh)
+        padded = jax.tree.map(lambda x: x[slots], (args, kwargs))
+        return jax.tree.map(lambda x: x[:count], run(*padded))
 
     return mapped
+
+
+def spread_runs(count: int) -> tuple[Mesh, np.ndarray]:
+    """The devices for `count` runs, and the run in each of their slots.
+
+    A few runs are repeated to make equal groups, since a remainder would be a second program.
+    """
+    devices = jax.local_devices()[:count]
+    each = math.ceil(count / len(devices))
+    groups = math.ceil(each / _most_at_once(each))
+    slots = len(devices) * groups * math.ceil(each / groups)
+    return Mesh(np.array(devices), (AXIS,)), np.arange(slots) % count
+
+
+def over_runs(function: Callable[..., PyTree], mesh: Mesh, num_shared: int = 0) -> Any:
+    """Map over the slots of `spread_runs`. The last `num_shared` arguments are the same in all."""
+
+    def on_device(by_run: PyTree, shared: PyTree) -> PyTree:
+        count = len(jax.tree.leaves(by_run)[0])
+        group = max(n for n in range(1, _most_at_once(count) + 1) if count % n == 0)
+        return lax.map(lambda one: function(*one, *shared), by_run, batch_size=group)
+
+    def mapped(*arguments: PyTree) -> PyTree:
+        split = len(arguments) - num_shared
+        run = per_device(on_device, mesh, (BY_RUN, SHARED), BY_RUN)
+        return run(arguments[:split], arguments[split:])
+
+    return mapped
+
+
+def _most_at_once(count: int) -> int:
+    return _RUNS_PER_CORE if jax.default_backend() == "cpu" else count

@@ -2,7 +2,7 @@
 
 import copy
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, Protocol
 
 import jax
@@ -42,16 +42,11 @@ def make_train(
         if axis_name is not None:
             settings = _over_axis(config, axis_name)
             key = devices.first_replica(key, axis_name)
-        return make_runner(_with_traced(settings, hyperparameters), envs, own, axis_name).train(key)
+        return make_runner(with_traced(settings, hyperparameters), envs, own, axis_name).train(key)
 
     def train(key: PRNGKeyArray, **hyperparameters: Any) -> Result:
         """Train from `key`. Keyword arguments replace float settings, and may be traced."""
-        if own.optimizer is not None:
-            for name in hyperparameters.keys() & {"learning_rate", "optimizer_eps"}:
-                raise ConfigError(
-                    f"{name} has no effect on your own optimizer; leave one of them out, or "
-                    "build the optimizer and call make_train inside the function that you map"
-                )
+        refuse_for_own_optimizer(hyperparameters, own)
         key, changes = as_key(key), _checked(config, hyperparameters)
         if not isinstance(envs.train, HostEnv):
             return run(key, changes)
@@ -61,6 +56,15 @@ def make_train(
         return make_runner(dataclasses.replace(config, **changes), envs, own).train(key)
 
     return train
+
+
+def refuse_for_own_optimizer(settings: Iterable[str], own: Own) -> None:
+    if own.optimizer is not None:
+        for name in {"learning_rate", "optimizer_eps"}.intersection(settings):
+            raise ConfigError(
+                f"{name} has no effect on your own optimizer; leave one of them out, or "
+                "build the optimizer and call make_train inside the function that you map"
+            )
 
 
 def _as_config(config_class: type[BaseConfig], source: BaseConfig | ConfigSource) -> BaseConfig:
@@ -117,7 +121,7 @@ def _checked(config: BaseConfig, hyperparameters: Mapping[str, Any]) -> dict[str
     return checked
 
 
-def _with_traced(config: BaseConfig, values: Mapping[str, jax.Array]) -> BaseConfig:
+def with_traced(config: BaseConfig, values: Mapping[str, jax.Array]) -> BaseConfig:
     """A copy that holds traced values, which the constructor would refuse."""
     config = copy.copy(config)
     vars(config).update(values)

@@ -33,7 +33,14 @@ def saved_steps(folder: Path) -> list[int]:
 
 
 def best_step(steps: list[int], arrays: Arrays) -> int:
-    """The one of `steps` whose last logged return is highest, by the newest one's `arrays`."""
+    """The one of `steps` that scored highest, by the newest one's `arrays`.
+
+    A run without evaluations goes by the last training return before each.
+    """
+    if "evaluations.step" in arrays:
+        scores = np.nan_to_num(arrays["evaluations.eval/episode_return"], nan=-math.inf)
+        by_step = dict(zip(arrays["evaluations.step"].tolist(), scores.tolist(), strict=True))
+        return max(reversed(steps), key=lambda step: by_step.get(step, -math.inf))
     ends, returns = (
         arrays.get(f"metrics.{name}", np.empty(0)) for name in ("step", "episode_return")
     )

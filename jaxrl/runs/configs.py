@@ -8,11 +8,9 @@ from typing import Any
 import numpy as np
 import tomli_w
 
-from jaxrl.core.config import BaseConfig
+from jaxrl.core.config import ALGORITHMS, OWN_ALGORITHMS, BaseConfig
 from jaxrl.core.config_files import FORMAT_VERSION, ConfigSource, read_fields
 from jaxrl.core.errors import ConfigError, unknown
-
-ALGORITHMS = ("a2c", "ppo", "impala")
 
 
 def config_class(algorithm: Any) -> type[BaseConfig]:
@@ -21,8 +19,11 @@ def config_class(algorithm: Any) -> type[BaseConfig]:
             f'algorithm is missing from the config; add algorithm = "..." with one of '
             f"{', '.join(ALGORITHMS)}"
         )
+    if isinstance(algorithm, str) and algorithm in OWN_ALGORITHMS:
+        return OWN_ALGORITHMS[algorithm]
     if algorithm not in ALGORITHMS:
-        raise unknown("algorithm", algorithm, ALGORITHMS)
+        error = unknown("algorithm", algorithm, [*ALGORITHMS, *OWN_ALGORITHMS])
+        raise ConfigError(f"{error} (if it is your own, import its Config first)")
     return importlib.import_module(f"jaxrl.{algorithm}").Config
 
 

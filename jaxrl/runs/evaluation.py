@@ -46,8 +46,7 @@ def evaluate(
     Each environment plays a number of episodes fixed in advance, so short ones are not favoured.
     `env` and `env_options` are as in training. `greedy` takes the likeliest action, not a sample.
     """
-    if not isinstance(policy, Policy):
-        raise ConfigError(f"policy is a {type(policy).__name__}; pass result.policy")
+    check_params(policy)
     num_episodes = checked("num_episodes", num_episodes, int, at_least=1)
     greedy = checked("greedy", greedy, bool)
     adapted = make_env(env, checked("env_options", env_options or {}, Mapping))
@@ -56,11 +55,20 @@ def evaluate(
             f"env has {adapted.spec}, but the policy trained on {policy.spec}; pass the env and "
             "env_options of its training"
         )
-    check_params(policy)
-    if isinstance(adapted, HostEnv):
+    return play(policy, adapted, as_key(key), num_episodes, greedy)
+
+
+def play(policy: Policy, env: Any, key: PRNGKeyArray, count: int, greedy: bool = False) -> Scores:
+    """`evaluate`, on an environment that has been adapted and checked."""
+    if isinstance(env, HostEnv):
         refuse_tracing("evaluate", policy, key)
-        return _play_on_host(policy, origin_of(as_key(key)), adapted, num_episodes, greedy)
-    return _play(policy, as_key(key), adapted, num_episodes, greedy)
+        return _play_on_host(policy, origin_of(key), env, count, greedy)
+    return _play(policy, key, env, count, greedy)
+
+
+def scoring_key(seed: int) -> PRNGKeyArray:
+    """The key that a run is scored with, whose episodes it has not trained on."""
+    return jax.random.fold_in(jax.random.key(seed), 1)
 
 
 @functools.partial(jax.jit, static_argnums=(2, 3, 4))

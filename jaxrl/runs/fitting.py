@@ -23,7 +23,7 @@ from jaxrl.runs.caching import compilation_cached
 from jaxrl.runs.configs import load_config, to_toml
 from jaxrl.runs.folder import Record
 from jaxrl.runs.hosts import Hosts
-from jaxrl.runs.job import Cadence, Job
+from jaxrl.runs.job import Cadence, Callback, Job
 from jaxrl.runs.journal import Journal
 from jaxrl.runs.loading import PARAMS, starting_params
 from jaxrl.runs.logs import COUNTS, to_columns
@@ -46,6 +46,9 @@ def fit(
     checkpoint_every_steps: int | None = None,
     checkpoint_every_minutes: float = 5.0,
     keep_checkpoints: int = 2,
+    eval_every_steps: int | None = None,
+    eval_episodes: int = 100,
+    callback: Callback | None = None,
 ) -> Result:
     """Train as `make_train(config)(jax.random.key(config.seed))` does, into a run folder.
 
@@ -53,6 +56,9 @@ def fit(
     `keep_checkpoints` and the best. Call it again to resume, or with a larger `total_steps` to
     extend the run. `init_from` is another run, whose policy a new one starts from. A non-finite
     loss raises `DivergedError`. After `jax.distributed.initialize`, call it on every host.
+
+    With `eval_every_steps` it scores the policy on `eval_episodes`, and that picks the best
+    checkpoint. `callback` gets each new row of metrics, and each evaluation, as a dict of numbers.
     """
     if axis_name is not None:
         raise ConfigError(
@@ -60,7 +66,11 @@ def fit(
         )
     settings, folder = load_config(config), as_folder(run_dir)
     source = None if init_from is None else as_folder(init_from, "init_from")
-    cadence = Cadence.of(checkpoint_every_steps, checkpoint_every_minutes)
+    cadence = Cadence(
+        checkpoint_every_steps, checkpoint_every_minutes, eval_every_steps, eval_episodes
+    ).checked()
+    if not (callback is None or callable(callback)):
+        raise ConfigError(f"callback is {callback!r}, but must be a function of one dict")
     keep = checked("keep_checkpoints", keep_checkpoints, int, at_least=1)
     own = Own(env, test_env, network, optimizer)
     runner = make_runner(settings, make_envs(settings, own), own)
@@ -77,7 +87,7 @@ def fit(
         hosts.on_first(lambda: arrays.update(_open(runner, journal, folder, source, record)))
         arrays = hosts.share(arrays)
         with StopRequest() as stop:
-            job = Job(runner, _restore(runner, arrays), arrays, hosts, journal, cadence)
+            job = Job(runner, _restore(runner, arrays), arrays, hosts, journal, cadence, callback)
             if job.step < job.last_step:
                 title = f"{settings.algorithm} {settings.env if env is None else 'on your env'}"
                 bar = Progress(title, job.step, job.last_step, visible=progress and hosts.is_first)

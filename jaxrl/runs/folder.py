@@ -12,7 +12,7 @@ import jaxrl
 from jaxrl.core.config import BaseConfig
 from jaxrl.core.config_files import parse_toml
 from jaxrl.core.errors import ConfigError
-from jaxrl.core.spaces import Box, Discrete, Spec
+from jaxrl.core.spaces import Box, Discrete, MultiDiscrete, Spec
 from jaxrl.runs.checkpoints import saved_steps
 from jaxrl.runs.configs import load_config, to_toml
 from jaxrl.runs.locks import LOCK, Lock, lock
@@ -32,14 +32,14 @@ class Record:
 
 
 @contextlib.contextmanager
-def claim(folder: Path, config: BaseConfig, record: Record) -> Iterator[Lock]:
-    """Hold `folder` for one job. It must be new, empty, or this same run."""
+def hold(folder: Path, marker: str, kind: str) -> Iterator[Lock]:
+    """Lock `folder` for one job. It must be new, empty, or have the `marker` file of its `kind`."""
     with contextlib.ExitStack() as stack:
         try:
             names = set(names_in(folder))
-            if _RECORD not in names and names - {LOCK, f"{_RECORD}.tmp"}:
+            if marker not in names and names - {LOCK, f"{marker}.tmp"}:
                 raise ConfigError(
-                    f"run_dir {folder} has other files and is not a run; choose a new folder"
+                    f"run_dir {folder} has other files and is not a {kind}; choose a new folder"
                 )
             folder.mkdir(parents=True, exist_ok=True)
             held = stack.enter_context(lock(folder))
@@ -47,6 +47,13 @@ def claim(folder: Path, config: BaseConfig, record: Record) -> Iterator[Lock]:
             raise ConfigError(
                 f"run_dir {folder} is unusable ({error.strerror or error}); choose another"
             ) from None
+        yield held
+
+
+@contextlib.contextmanager
+def claim(folder: Path, config: BaseConfig, record: Record) -> Iterator[Lock]:
+    """Hold `folder` for one job. It must be new, empty, or this same run."""
+    with hold(folder, _RECORD, "run") as held:
         if not (folder / _RECORD).exists():
             _write_record(folder, record)
         if not (folder / _CONFIG).exists():
@@ -59,33 +66,51 @@ def write_config(folder: Path, config: BaseConfig) -> None:
     write_whole(folder / _CONFIG, to_toml(config).encode())
 
 
-def read_run(folder: Path) -> tuple[BaseConfig, Record]:
+def read_json(path: Path, format_version: int) -> dict[str, Any]:
+    try:
+        stored = json.loads(path.read_text(encoding="utf-8"))
+        version = stored["format_version"]
+    except (ValueError, KeyError, TypeError) as error:
+        raise _damaged(path, error) from None
+    if version != format_version:
+        raise ConfigError(
+            f"{path.parent} has format version {version!r}, but this jaxrl reads "
+            f"{format_version}; upgrade jaxrl"
+        )
+    return stored
+
+
+def read_record(folder: Path) -> Record:
     if not (folder / _RECORD).exists():
         raise ConfigError(f"run_dir {folder} is not a run: it has no {_RECORD}; check the path")
+    stored = read_json(folder / _RECORD, FORMAT_VERSION)
     try:
-        stored = json.loads((folder / _RECORD).read_text(encoding="utf-8"))
-        version = stored["format_version"]
-        if version == FORMAT_VERSION:
-            spec = Spec(_from_json(stored["observation"]), _from_json(stored["action"]))
-            record = Record(spec, tuple(stored["own"]), stored.get("init_from"))
+        spec = Spec(_from_json(stored["observation"]), _from_json(stored["action"]))
+        return Record(spec, tuple(stored["own"]), stored.get("init_from"))
     except (ValueError, KeyError, TypeError, AttributeError) as error:
-        raise ConfigError(f"{folder / _RECORD} is damaged ({error!r}); restore it") from None
-    if version != FORMAT_VERSION:
-        raise ConfigError(
-            f"{folder} has format version {version!r}, but this jaxrl reads {FORMAT_VERSION}; "
-            "upgrade jaxrl"
-        )
+        raise _damaged(folder / _RECORD, error) from None
+
+
+def read_run(folder: Path) -> tuple[BaseConfig, Record]:
+    record = read_record(folder)
     if not (folder / _CONFIG).exists():
         raise ConfigError(f"run_dir {folder} has no {_CONFIG}; restore it, or train again")
     return load_config(parse_toml((folder / _CONFIG).read_bytes(), folder / _CONFIG)), record
+
+
+def spec_to_json(spec: Spec) -> dict[str, Any]:
+    return {"observation": _to_json(spec.observation), "action": _to_json(spec.action)}
+
+
+def _damaged(path: Path, error: Exception) -> ConfigError:
+    return ConfigError(f"{path} is damaged ({error!r}); restore it")
 
 
 def _write_record(folder: Path, record: Record) -> None:
     stored = {
         "format_version": FORMAT_VERSION,
         "jaxrl_version": jaxrl.__version__,
-        "observation": _to_json(record.spec.observation),
-        "action": _to_json(record.spec.action),
+        **spec_to_json(record.spec),
         "own": record.own,
         "init_from": record.init_from,
     }
@@ -134,4 +159,4 @@ def _from_json(stored: dict[str, Any]) -> Any:
     if kind == "tuple":
         return tuple(_from_json(part) for part in content)
     fields = {name: tuple(x) if isinstance(x, list) else x for name, x in content.items()}
-    return {"discrete": Discrete, "box": Box}[kind](**fields)
+    return {"discrete": Discrete, "multidiscrete": MultiDiscrete, "box": Box}[kind](**fields)

@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -10,10 +11,12 @@ import numpy as np
 from jaxrl.core.errors import DivergedError
 from jaxrl.core.settings import checked
 from jaxrl.runners.base import Runner, RunState, report
-from jaxrl.runners.summary import log_ends
+from jaxrl.runners.devices import local_copy
+from jaxrl.runners.summary import Summary, log_ends
+from jaxrl.runs import evaluation
 from jaxrl.runs.hosts import Hosts
 from jaxrl.runs.journal import Journal
-from jaxrl.runs.logs import COUNTS, Row, to_rows
+from jaxrl.runs.logs import COUNTS, EVALUATION, History, Row
 from jaxrl.runs.progress import Progress
 from jaxrl.runs.signals import StopRequest
 from jaxrl.runs.tables import Arrays
@@ -21,18 +24,30 @@ from jaxrl.runs.tables import Arrays
 CHUNK_SECONDS = 0.5
 
 
+Callback = Callable[[Row], object]
+
+
 class Cadence(NamedTuple):
-    """How often to checkpoint."""
+    """How often to checkpoint and to evaluate, under the names that `fit` takes."""
 
-    steps: int | None
-    minutes: float
+    checkpoint_every_steps: int | None
+    checkpoint_every_minutes: float
+    eval_every_steps: int | None
+    eval_episodes: int
 
-    @classmethod
-    def of(cls, steps: int | None, minutes: float) -> "Cadence":
-        if steps is not None:
-            steps = checked("checkpoint_every_steps", steps, int, at_least=1)
-        name = "checkpoint_every_minutes"
-        return cls(steps, checked(name, minutes, float, above=0, inf_is_off=True))
+    def checked(self) -> "Cadence":
+        def check(name: str, value: float | None) -> float | None:
+            if name.endswith("minutes"):
+                return checked(name, value, float, above=0, inf_is_off=True)
+            is_off = value is None and name.endswith("steps")
+            return None if is_off else checked(name, value, int, at_least=1)
+
+        return self._make(map(check, self._fields, self))
+
+
+def row_of(step: int, summary: Summary, test_summary: Summary | None) -> Row:
+    metrics = report(summary, test_summary)
+    return {"step": step} | {k: int(x) if k in COUNTS else float(x) for k, x in metrics.items()}
 
 
 class Job:
@@ -46,16 +61,19 @@ class Job:
         hosts: Hosts,
         journal: Journal,
         cadence: Cadence,
+        callback: Callback | None,
     ) -> None:
         self.runner, self.state, self.hosts, self.journal = runner, state, hosts, journal
         self.cadence, self.per_update = cadence, runner.config.steps_per_update
+        self.callback = callback
         self.log_steps = log_ends(runner.config) * self.per_update
         self.last_step = int(self.log_steps[-1])
         self.step = self.saved_step = int(state.updates) * self.per_update
         self.seconds = dict.fromkeys(runner.phases, 0.0)
         names = list(self._row())
-        self.rows = to_rows({k.removeprefix("metrics."): x for k, x in checkpoint.items()}, names)
-        hosts.on_first(lambda: journal.begin(self.step, names, self.rows))
+        self.history = History.of(checkpoint, names)
+        self.rows = self.history.rows
+        hosts.on_first(lambda: journal.begin(self.step, names, self.history))
 
     def run(self, stop: StopRequest, bar: Progress) -> None:
         """Train to the end, or until a host is told to stop, and leave a checkpoint there."""
@@ -66,7 +84,9 @@ class Job:
             bar.start_clock()
             saved_at = time.monotonic()
             while self.step < self.last_step and not any(self.hosts.exchange(stop.number)):
-                log_step, save_step, started = self._next_log(), self._next_save(), time.monotonic()
+                log_step, started = self._next_log(), time.monotonic()
+                eval_step = self._next_multiple(self.cadence.eval_every_steps)
+                save_step = min(eval_step, self._next_multiple(self.cadence.checkpoint_every_steps))
                 count = min(chunk, (min(log_step, save_step) - self.step) // self.per_update)
                 is_new = self.step == (self.rows[-1]["step"] if self.rows else 0)
                 advanced = None
@@ -83,9 +103,14 @@ class Job:
                 chunk, is_due = self.hosts.on_first(
                     lambda: self._plan(count, started, saved_at)  # noqa: B023
                 )
+                news = [row] * (self.step == log_step)
+                if self.cadence.eval_every_steps and self.step == eval_step:
+                    with stop.abandoning(may_abandon):
+                        news.append(self.hosts.on_first(self._evaluate))
                 if is_due or self.step == save_step:
                     self._save()
                     saved_at = time.monotonic()
+                self._call_back(news)
             self._save()
             self.hosts.on_first(lambda: self.journal.check(wait=True))
 
@@ -104,25 +129,47 @@ class Job:
         self.journal.check()
         # Chunks end at any update without changing the result, so size them by the clock.
         chunk = max(1, int(count * CHUNK_SECONDS / max(now - started, 1e-6)))
-        return chunk, now - saved_at >= 60 * self.cadence.minutes
+        return chunk, now - saved_at >= 60 * self.cadence.checkpoint_every_minutes
+
+    def _evaluate(self) -> Row:
+        """Every evaluation of a run has the same key, so that luck differs as little as it can."""
+        runner, count = self.runner, self.cadence.eval_episodes
+        policy = runner.algorithm.policy(local_copy(self.state.learner.params))
+        key = evaluation.scoring_key(runner.config.seed)
+        scores = jax.device_get(evaluation.play(policy, runner.envs.train, key, count))
+        row = dict(zip(EVALUATION, [self.step, *(float(x.mean()) for x in scores)], strict=True))
+        self.history.evaluations.append(row)
+        self.journal.log(row)
+        return row
+
+    def _call_back(self, rows: list[Row]) -> None:
+        if self.callback is None or not self.hosts.is_first:
+            return
+        try:
+            for row in rows:
+                self.callback(dict(row))
+        except Exception:
+            if self.hosts.count == 1:  # The others are not waiting to save.
+                self._save()
+            raise
 
     def _save(self) -> None:
         if self.step > self.saved_step:
             whole = self.runner.gather(self.state)
-            self.hosts.on_first(lambda: self.journal.save(self.step, whole, self.rows))
+            self.hosts.on_first(lambda: self.journal.save(self.step, whole, self.history))
             self.saved_step = self.step
 
     def _row(self) -> Row:
         """The log interval so far."""
-        metrics = report(*jax.device_get((self.state.summary, self.state.test_summary)))
-        row = {name: int(x) if name in COUNTS else float(x) for name, x in metrics.items()}
-        return {"step": self.step} | row | self.seconds
+        summaries = jax.device_get((self.state.summary, self.state.test_summary))
+        return row_of(self.step, *summaries) | self.seconds
 
     def _next_log(self) -> int:
         return int(self.log_steps[np.searchsorted(self.log_steps, self.step, "right")])
 
-    def _next_save(self) -> int:
-        """The end of the update that reaches the next multiple of `cadence.steps`."""
-        if (every := self.cadence.steps) is None:
+    def _next_multiple(self, every: int | None) -> int:
+        """The end of the update that reaches the next multiple of `every`, or else of the run."""
+        if every is None:
             return self.last_step
-        return -(-(self.step // every + 1) * every // self.per_update) * self.per_update
+        updates = -(-(self.step // every + 1) * every // self.per_update)
+        return min(updates * self.per_update, self.last_step)

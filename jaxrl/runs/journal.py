@@ -13,7 +13,7 @@ from jaxrl.core.errors import DivergedError
 from jaxrl.runners.base import RunState
 from jaxrl.runs import checkpoints, tables
 from jaxrl.runs.folder import Record, claim, read_run, write_config
-from jaxrl.runs.logs import Logs, Row, to_columns
+from jaxrl.runs.logs import History, Logs, Row
 
 
 class Journal(contextlib.ExitStack):
@@ -31,26 +31,26 @@ class Journal(contextlib.ExitStack):
         found = checkpoints.load_latest(self._folder)
         return found[1] if found else {}
 
-    def begin(self, step: int, names: list[str], rows: list[Row]) -> None:
+    def begin(self, step: int, names: list[str], history: History) -> None:
         """Take the folder back to `step`."""
         if read_run(self._folder)[0] != self._config:
             write_config(self._folder, self._config)
         checkpoints.set_aside_after(self._folder, step)
         checkpoints.remove_unfinished(self._folder)
-        self._logs = Logs(self._folder, names, rows, step)
+        self._logs = Logs(self._folder, names, history, step)
         self.callback(self._logs.flush)
 
     def log(self, row: Row) -> None:
         self._lock.check()
         self._logs.add(row)
 
-    def save(self, step: int, state: RunState, rows: list[Row]) -> None:
+    def save(self, step: int, state: RunState, history: History) -> None:
         """Start writing a checkpoint, once the one before is written."""
         # A finite loss can have a non-finite gradient, which the next loss would show too late.
         for x in jax.tree.leaves(state.learner):
             if jnp.issubdtype(x.dtype, jnp.floating) and not np.isfinite(x).all():
                 raise DivergedError(step)
-        arrays = tables.flatten(state, "state") | tables.flatten(to_columns(rows), "metrics")
+        arrays = tables.flatten(state, "state") | history.to_arrays()
         self.check(wait=True)
         self._logs.flush()
         self._saving = self._writer.submit(checkpoints.save, self._folder, step, arrays, self._keep)

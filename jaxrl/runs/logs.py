@@ -1,21 +1,26 @@
-"""`metrics.csv` and TensorBoard events."""
+"""`metrics.csv`, `evaluations.csv` and TensorBoard events."""
 
+import csv
+import io
 import math
 import struct
 import time
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from tensorboardX.proto.event_pb2 import Event, SessionLog
 from tensorboardX.proto.summary_pb2 import Summary
 from tensorboardX.record_writer import masked_crc32c
 
+from jaxrl.core.text import csv_cell
 from jaxrl.runs.storage import GrowingFile
 from jaxrl.runs.tables import Arrays
 
 Row = dict[str, int | float]
 
 COUNTS = ("step", "episodes", "test/episodes")
+EVALUATION = ["step", "eval/episode_return", "eval/episode_length"]
 
 
 def to_columns(rows: list[Row]) -> Arrays:
@@ -25,21 +30,37 @@ def to_columns(rows: list[Row]) -> Arrays:
     }
 
 
-def to_rows(columns: Arrays, names: list[str]) -> list[Row]:
-    count = len(columns.get("step", ()))
-    return [{name: columns[name][i].item() for name in names} for i in range(count)]
+class History(NamedTuple):
+    """All that a run has logged. Each checkpoint holds it."""
+
+    rows: list[Row]
+    evaluations: list[Row]
+
+    @classmethod
+    def of(cls, checkpoint: Arrays, names: list[str]) -> "History":
+        def read(table: str, names: list[str]) -> list[Row]:
+            count = len(checkpoint.get(f"{table}.step", ()))
+            return [{n: checkpoint[f"{table}.{n}"][i].item() for n in names} for i in range(count)]
+
+        return cls(read("metrics", names), read("evaluations", EVALUATION))
+
+    def to_arrays(self) -> Arrays:
+        tables = {"metrics": self.rows, "evaluations": self.evaluations}
+        return {f"{t}.{n}": x for t, rows in tables.items() for n, x in to_columns(rows).items()}
 
 
 class Logs:
-    """Opening rewinds both logs to `rows` and `step`, so that a resumed run repeats no row.
+    """Opening rewinds the logs to `history` and `step`, so that a resumed run repeats no row.
 
     Events are written here and now. tensorboardX's own writer queues them for a thread, where a
     kill would lose them and a full disk would go unnoticed.
     """
 
-    def __init__(self, folder: Path, names: list[str], rows: list[Row], step: int) -> None:
-        text = ",".join(names) + "\n" + "".join(map(_line, rows))
-        self._csv = GrowingFile(folder / "metrics.csv", text.encode())
+    def __init__(self, folder: Path, names: list[str], history: History, step: int) -> None:
+        self._csv = _table(folder / "metrics.csv", names, history.rows)
+        self._evaluations, self._evaluations_path = None, folder / "evaluations.csv"
+        if history.evaluations or self._evaluations_path.exists():
+            self._evaluations = _table(self._evaluations_path, EVALUATION, history.evaluations)
         rewind = _event(step=step + 1, session_log=SessionLog(status=SessionLog.START))
         self._events = GrowingFile(
             folder / f"events.out.tfevents.{time.time():.6f}",
@@ -47,7 +68,12 @@ class Logs:
         )
 
     def add(self, row: Row) -> None:
-        self._csv.append(_line(row).encode())
+        table = self._csv
+        if list(row) == EVALUATION:
+            table = self._evaluations = self._evaluations or _table(
+                self._evaluations_path, EVALUATION, []
+            )
+        table.append(_line(row).encode())
         values = [
             Summary.Value(tag=name, simple_value=x)
             for name, x in row.items()
@@ -56,8 +82,13 @@ class Logs:
         self._events.append(_event(step=row["step"], summary=Summary(value=values)))
 
     def flush(self) -> None:
-        self._csv.flush()
-        self._events.flush()
+        for file in filter(None, (self._csv, self._evaluations, self._events)):
+            file.flush()
+
+
+def _table(path: Path, names: list[str], rows: list[Row]) -> GrowingFile:
+    csv.writer(text := io.StringIO(), lineterminator="\n").writerow(map(csv_cell, names))
+    return GrowingFile(path, (text.getvalue() + "".join(map(_line, rows))).encode())
 
 
 def _line(row: Row) -> str:

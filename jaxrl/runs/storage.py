@@ -30,6 +30,14 @@ def as_folder(run_dir: Any, name: str = "run_dir") -> Path:
     return Path(text).expanduser()
 
 
+def as_file(path: Any, name: str) -> Path:
+    """Somewhere to write one file, in a folder that exists."""
+    file = as_folder(path, name)
+    if is_local(file) and (file.is_dir() or not file.parent.is_dir()):
+        raise ConfigError(f"{name} is {str(path)!r}, but must name a file in a folder that exists")
+    return file
+
+
 def _bucket_path(text: str) -> Any:
     import fsspec.config
     from etils import epath

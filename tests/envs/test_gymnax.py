@@ -108,7 +108,7 @@ def test_actions_are_clipped_and_shaped():
 
 class TupleActions(Constant):
     def action_space(self, params):
-        return spaces.Tuple([spaces.Discrete(2), spaces.Discrete(3)])
+        return spaces.Tuple([spaces.Discrete(2), spaces.Box(0, 1, ())])
 
 
 class Broken(Constant):

@@ -9,8 +9,8 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from jaxrl.runs import logs
 
 
-def read_csv(folder):
-    with (folder / "metrics.csv").open() as file:
+def read_csv(folder, name="metrics.csv"):
+    with (folder / name).open() as file:
         header, *rows = csv.reader(file)
     return dict(zip(header, np.float32(rows).T, strict=False))
 

@@ -3,11 +3,10 @@
 from collections.abc import Mapping
 from typing import Any
 
-import jax
 import numpy as np
 
 from jaxrl.cli import Parser
-from jaxrl.cli.flags import parse_options
+from jaxrl.cli.flags import add_run_flags, parse_options
 from jaxrl.core.config import BaseConfig
 from jaxrl.core.errors import ConfigError
 from jaxrl.core.settings import checked
@@ -20,17 +19,14 @@ from jaxrl.runs.storage import as_folder
 Envs = dict[str, tuple[str, Mapping[str, Any]]]
 
 
-def evaluate(argv: list[str]) -> None:
+def main(argv: list[str]) -> None:
     parser = Parser(
         prog="jaxrl eval",
         description="Score a run's policy on its env, and on its test_env if it has one.",
-        allow_abbrev=False,
     )
+    add_run_flags(parser)
     add = parser.add_argument
-    add("run", metavar="RUN", help="a run folder")
-    add("--checkpoint", default="latest", metavar="latest|best|STEP", help="[latest]")
     add("--num-episodes", type=int, default=100, metavar="N", help="[100]")
-    add("--greedy", action="store_true", help="take the likeliest action instead of a sample")
     add("--seed", type=int, metavar="N", help="[the run's]")
     add("--env", metavar="NAME", help="play this instead, without the run's env_options")
     add("--env-options", nargs="+", action="extend", default=[], metavar="NAME=VALUE")
@@ -52,8 +48,8 @@ def evaluate(argv: list[str]) -> None:
                     f"{flags.run} has env {name!r}, and a run's files may not choose a module to "
                     "import; if you trust it, give that name as --env"
                 )
-    checkpoint = int(flags.checkpoint) if flags.checkpoint.isdecimal() else flags.checkpoint
-    print_scores(load_policy(flags.run, checkpoint=checkpoint), envs, seed, count, flags.greedy)
+    policy = load_policy(flags.run, checkpoint=flags.checkpoint)
+    print_scores(policy, envs, seed, count, flags.greedy)
 
 
 def envs_of(config: BaseConfig) -> Envs:
@@ -65,7 +61,7 @@ def envs_of(config: BaseConfig) -> Envs:
 
 
 def print_scores(policy: Policy, envs: Envs, seed: int, count: int, greedy: bool = False) -> None:
-    key = jax.random.fold_in(jax.random.key(seed), 1)
+    key = evaluation.scoring_key(seed)
     for label, (env, options) in envs.items():
         scores = evaluation.evaluate(
             policy, env, key, num_episodes=count, greedy=greedy, env_options=options

@@ -1,0 +1,17 @@
+"""`jaxrl export`."""
+
+from jaxrl.cli import Parser
+from jaxrl.cli.flags import add_run_flags
+from jaxrl.runs.exporting import export
+from jaxrl.runs.loading import load_policy
+from jaxrl.runs.storage import as_folder
+
+
+def main(argv: list[str]) -> None:
+    parser = Parser(prog="jaxrl export", description="Write a policy that runs with JAX alone.")
+    add_run_flags(parser)
+    parser.add_argument("--output", "-o", metavar="FILE", help="[RUN/policy.zip]")
+    flags = parser.parse_args(argv)
+    output = as_folder(flags.run) / "policy.zip" if flags.output is None else flags.output
+    export(load_policy(flags.run, checkpoint=flags.checkpoint), output, greedy=flags.greedy)
+    print(f"saved in {output}")

@@ -1,0 +1,33 @@
+"""`jaxrl plot`."""
+
+import argparse
+import os
+from collections import defaultdict
+
+from jaxrl.cli import Parser
+from jaxrl.plots.plotting import plot
+
+
+def main(argv: list[str]) -> None:
+    parser = Parser(
+        prog="jaxrl plot",
+        description="Draw learning curves, with a panel per environment and a band over seeds.",
+    )
+    add = parser.add_argument
+    add("runs", nargs="+", metavar="[LABEL=]RUN", help="a run, a sweep or a folder of them")
+    add("--output", "-o", default="plot.png", metavar="FILE", help="PNG, PDF or SVG [plot.png]")
+    add("--metric", default="episode_return", metavar="NAME", help="[episode_return]")
+    add("--smooth", type=int, default=1, metavar="N", help="rows to average [1]")
+    add(
+        "--aggregate",
+        action=argparse.BooleanOptionalAction,
+        help="the mean normalised score and the interquartile mean [with several environments]",
+    )
+    flags, runs = parser.parse_intermixed_args(argv), defaultdict(list)
+    for word in flags.runs:
+        # The folders of a sweep's members have "=" in their names.
+        label, equals, path = word.partition("=")
+        has_label = equals and "/" not in label and not os.path.exists(word)
+        runs[label if has_label else ""].append(path if has_label else word)
+    plot(runs, flags.output, metric=flags.metric, smooth=flags.smooth, aggregate=flags.aggregate)
+    print(f"saved in {flags.output}")

@@ -1,0 +1,30 @@
+"""Showing names and settings that come from a user's files as plain text."""
+
+import json
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+
+def plain(value: Any) -> str:
+    """On one line, with nothing that a terminal would act on."""
+    text = (
+        value if isinstance(value, str) else json.dumps(value, separators=(",", ":"), default=str)
+    )
+    text = "inf" if text == "Infinity" else text
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def assignments(settings: Mapping[str, Any]) -> list[str]:
+    return [f"{plain(name)}={plain(value)}" for name, value in settings.items()]
+
+
+def csv_cell(value: Any) -> str:
+    """A spreadsheet would take text that starts like a formula for one."""
+    text = plain(value)
+    is_formula = isinstance(value, str) and text.lstrip().startswith(("=", "+", "-", "@"))
+    return f"'{text}" if is_formula else text
+
+
+def columns(rows: Sequence[Sequence[str]]) -> str:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)

@@ -1,0 +1,212 @@
+"""`plot`: a panel of learning curves per environment, and their aggregates."""
+
+import importlib.util
+import io
+import math
+import os
+import textwrap
+import warnings
+from typing import Any
+
+import numpy as np
+
+from jaxrl.core.errors import ConfigError, missing_extra, unknown
+from jaxrl.core.settings import checked
+from jaxrl.core.text import plain
+from jaxrl.plots import statistics
+from jaxrl.plots.curves import Curve, Run, read_runs
+from jaxrl.runs.storage import as_file, write_whole
+
+_POINTS, _MOST_LABELS = 200, 20
+_FORMATS = ("png", "pdf", "svg")
+_SPLITS = {"": ("train", "-"), "test/": ("test", "--")}
+_STYLE = {
+    "text.parse_math": False,
+    "text.usetex": False,
+    "axes.formatter.use_mathtext": False,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.grid": True,
+    "axes.titlesize": "medium",
+    "grid.alpha": 0.25,
+    "font.size": 9,
+    "pdf.fonttype": 42,
+}
+
+Table = dict[str, dict[str, list[Curve]]]  # by environment, and then by label
+
+
+def plot(
+    runs: Any,
+    output: str | os.PathLike[str] | None = None,
+    *,
+    metric: str = "episode_return",
+    smooth: int = 1,
+    aggregate: bool | None = None,
+) -> Any:
+    """Draw `metric` for run or sweep folders, and return the Matplotlib figure.
+
+    `runs` is a folder, a list of them, or a dict of either by label. Runs that differ only in their
+    seed share a curve with a 95% band. `smooth` averages that many rows. `aggregate` adds the mean
+    normalised score and the interquartile mean, as is the default for the returns of several
+    environments. `output` is a PNG, PDF or SVG file.
+    """
+    metric, smooth = checked("metric", metric, str), checked("smooth", smooth, int, at_least=1)
+    file = None if output is None else as_file(output, "output")
+    if file is not None and file.suffix[1:].lower() not in _FORMATS:
+        raise ConfigError(f"output is {str(file)!r}, but must end in .png, .pdf or .svg")
+    if importlib.util.find_spec("matplotlib") is None:
+        raise missing_extra("plotting", "plot")
+    found = read_runs(runs)
+    tables = {split: _table(found, split + metric, smooth) for split in _SPLITS}
+    if not (envs := list(tables[""])):
+        known = dict.fromkeys(name for run in found for name in run.curves)
+        if metric in known:
+            raise ConfigError(f"{metric} has no value yet in these runs; wait for an episode's end")
+        raise unknown("metric", metric, known)
+    labels = list(dict.fromkeys(label for by_label in tables[""].values() for label in by_label))
+    if len(labels) > _MOST_LABELS:
+        raise ConfigError(
+            f"runs have {len(labels)} different settings, and a figure can show {_MOST_LABELS}; "
+            "name fewer folders"
+        )
+    if aggregate is None:
+        aggregate = len(envs) > 1 and metric.endswith("episode_return")
+
+    from matplotlib import pyplot
+
+    with pyplot.rc_context(_STYLE):  # type: ignore[arg-type]
+        figure, panels = _grid(pyplot, len(envs) + 2 * aggregate, len(labels))
+        palette = pyplot.get_cmap("tab20").colors  # type: ignore[attr-defined]
+        colours = dict(zip(labels, palette[::2] + palette[1::2], strict=False))
+        for env, panel in zip(envs, panels, strict=False):
+            _draw_env(panel, {split: x.get(env, {}) for split, x in tables.items()}, colours)
+            panel.set(title=env.removeprefix("envpool:"), ylabel=plain(metric).replace("_", " "))
+        if aggregate:
+            _draw_aggregates(*panels[-2:], tables, colours, metric)
+        _draw_legend(figure, tables, colours)
+        if file is not None:
+            figure.savefig(buffer := io.BytesIO(), format=file.suffix[1:].lower(), dpi=150)
+            write_whole(file, buffer.getvalue())
+    pyplot.close(figure)
+    return figure
+
+
+def _table(runs: list[Run], metric: str, smooth: int) -> Table:
+    table: Table = {}
+    for run in runs:
+        steps, values = run.curves.get(metric, ((), ()))
+        if len(steps):
+            window = np.ones(min(smooth, len(steps)))
+            sums, counts = (np.convolve(x, window)[: len(x)] for x in (values, np.ones(len(steps))))
+            table.setdefault(run.env, {}).setdefault(run.label, []).append((steps, sums / counts))  # type: ignore[arg-type]
+    return table
+
+
+def _grid(pyplot: Any, count: int, num_labels: int) -> tuple[Any, list[Any]]:
+    across = count if count <= 3 else math.ceil(math.sqrt(count))
+    down = math.ceil(count / across)
+    size = (max(3.4 * across, 5.5), 2.7 * down + 0.4 + 0.15 * math.ceil(num_labels / across))
+    figure = pyplot.figure(figsize=size, layout="constrained")
+    return figure, [figure.add_subplot(down, across, index + 1) for index in range(count)]
+
+
+def _on(steps: np.ndarray, curves: list[Curve], **outside: Any) -> np.ndarray:
+    return np.array([np.interp(steps, *curve, **outside) for curve in curves])
+
+
+def _draw_band(panel: Any, steps: Any, band: statistics.Interval, colour: Any, split: str) -> None:
+    from matplotlib.ticker import EngFormatter, MaxNLocator
+
+    marker = "o" if len(steps) == 1 else ""
+    panel.plot(steps, band.value, _SPLITS[split][1], color=colour, marker=marker, linewidth=1.4)
+    panel.fill_between(steps, band.low, band.high, color=colour, alpha=0.15, linewidth=0)
+    panel.xaxis.set(major_formatter=EngFormatter(sep=""), major_locator=MaxNLocator(5))
+    panel.set_xlabel("steps")
+
+
+def _draw_env(panel: Any, splits: dict[str, Any], colours: dict[str, Any]) -> None:
+    seen = []
+    for split, by_label in splits.items():
+        for label in filter(by_label.__contains__, colours):
+            curves = by_label[label]
+            steps = np.unique(np.concatenate([steps for steps, _ in curves]))
+            ends = np.array([steps[-1] for steps, _ in curves])
+            steps = np.union1d(steps[:: math.ceil(len(steps) / _POINTS)], ends)
+            values = _on(steps, curves, left=np.nan, right=np.nan)
+            band = statistics.mean_over_runs(values)
+            _draw_band(panel, steps, band, colours[label], split)
+            # From such a mark on, the mean is of fewer runs.
+            early = np.isin(steps, ends[ends < 0.95 * steps[-1]])
+            panel.plot(steps[early], band.value[early], "x", color=colours[label])
+            seen += [np.nanmin(values), np.nanmax(values)]
+    # The band of two or three runs can be many times as wide as any value.
+    if margin := 0.05 * np.ptp(seen):
+        panel.set_ylim(min(seen) - margin, max(seen) + margin)
+
+
+def _draw_aggregates(
+    over_time: Any, at_end: Any, tables: dict[str, Table], colours: dict[str, Any], metric: str
+) -> None:
+    ranges, scale = _ranges(tables[""], metric)
+    if partial := [x for x in colours if any(x not in tables[""][env] for env in ranges)]:
+        warnings.warn(f"the aggregates leave out {partial}, which lack some env", stacklevel=3)
+    estimates = []
+    for label, colour in colours.items():
+        for split, table in tables.items():
+            if any(label not in table.get(env, ()) for env in ranges):
+                continue
+            tasks = [
+                [(steps, (values - low) / (high - low)) for steps, values in table[env][label]]
+                for env, (low, high) in ranges.items()
+            ]
+            start, end = (
+                pick(steps[index] for task in tasks for steps, _ in task)
+                for pick, index in ((max, 0), (min, -1))
+            )
+            steps = np.unique(np.linspace(min(start, end), end, _POINTS))
+            band = statistics.mean_over_tasks([_on(steps, task) for task in tasks])
+            _draw_band(over_time, steps, band, colour, split)
+            finals = [[y[x > 0.9 * x[-1]].mean() for x, y in task] for task in tasks]
+            estimates.append((statistics.interquartile_mean(finals), colour, split))
+    for row, ((value, low, high), colour, split) in enumerate(estimates):
+        at_end.plot([low, high], [-row] * 2, _SPLITS[split][1], color=colour, linewidth=2)
+        at_end.plot(value, -row, "o", color=colour)
+        text = f"{value:.3g} ({low:.3g} to {high:.3g})"
+        where = at_end.get_yaxis_transform()
+        at_end.text(0.02, 0.2 - row, text, transform=where, color=colour, fontsize=8)
+    over_time.set(title="Mean over environments", ylabel=scale)
+    at_end.set(title="Final interquartile mean", xlabel=scale, yticks=[])
+    at_end.set_ylim(0.5 - len(estimates), 0.8)
+
+
+def _ranges(table: Table, metric: str) -> tuple[dict[str, Any], str]:
+    """The values that count as 0 and 1 in each environment, and that scale's name."""
+    published = {env: statistics.procgen_range(env) for env in table}
+    if metric.endswith("episode_return") and all(published.values()):
+        return published, "Procgen's normalised score"
+    if len(table) == 1:
+        return dict.fromkeys(table, (0, 1)), plain(metric).replace("_", " ")
+    ranges = {}
+    for env, by_label in table.items():
+        values = np.concatenate([y for curves in by_label.values() for _, y in curves])
+        ranges[env] = (values.min(), values.min() + (np.ptp(values) or 1))
+    return ranges, "share of the range seen"
+
+
+def _draw_legend(figure: Any, tables: dict[str, Table], colours: dict[str, Any]) -> None:
+    from matplotlib.lines import Line2D
+
+    handles, texts = [Line2D([], [], color=colour) for colour in colours.values()], []
+    for label in colours:
+        counts = sorted({len(x[label]) for x in tables[""].values() if label in x})
+        shown = f"{counts[0]} to {counts[-1]}" if len(counts) > 1 else counts[0]
+        texts.append(textwrap.fill(f"{label} ({shown} run{'s' * (counts != [1])})", 70))
+    if tables["test/"]:
+        handles += [Line2D([], [], color="grey", linestyle=line) for _, line in _SPLITS.values()]
+        texts += [name for name, _ in _SPLITS.values()]
+    longest = max(len(line) for text in texts for line in text.splitlines())
+    across = max(1, int(figure.get_figwidth() / (0.7 + 0.07 * longest)))
+    # Matplotlib would drop a label that starts with an underscore.
+    texts = [f" {text}" for text in texts]
+    figure.legend(handles, texts, loc="outside lower center", ncols=across, frameon=False)

@@ -1,0 +1,66 @@
+"""Writing a policy as `jax.export` programs, which need only JAX to run."""
+
+import io
+import json
+import os
+import zipfile
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, PyTree
+
+import jaxrl
+from jaxrl.core.errors import ConfigError
+from jaxrl.core.settings import checked
+from jaxrl.networks.building import check_params
+from jaxrl.networks.policy import Policy
+from jaxrl.runs.folder import spec_to_json
+from jaxrl.runs.storage import as_file, write_whole
+
+FORMAT_VERSION = 1
+_PLATFORMS = ("cpu", "cuda", "rocm", "tpu")
+
+
+def export(policy: Policy, path: str | os.PathLike[str], *, greedy: bool = False) -> None:
+    """Write `policy`, with its normaliser, to a zip file that `docs/export.md` describes."""
+    check_params(policy)
+    greedy, file = checked("greedy", greedy, bool), as_file(path, "path")
+    if file.exists() and not zipfile.is_zipfile(io.BytesIO(file.read_bytes())):
+        raise ConfigError(f"path {file} is some other file; choose a name that ends in .zip")
+    leaves, structure = jax.tree.flatten(policy.initial_carry())
+
+    def act(observation: PyTree, carry: tuple[Array, ...], key: Array) -> PyTree:
+        key = jax.random.wrap_key_data(key, impl="threefry2x32")
+        action, memory = policy.act(observation, structure.unflatten(carry), key, greedy=greedy)
+        return action, tuple(jax.tree.leaves(memory))
+
+    one = jax.eval_shape(
+        lambda: (policy.spec.blank_observation(), tuple(leaves), jnp.zeros(2, jnp.uint32))
+    )
+    batch = jax.export.symbolic_shape("batch")
+    many = jax.tree.map(lambda x: jax.ShapeDtypeStruct((*batch, *x.shape), x.dtype), one)
+    programs: dict[str, Any] = {
+        "initial_carry": (lambda: tuple(leaves), ()),
+        "act": (act, one),
+        "act_batch": (jax.vmap(act), many),
+    }
+    about = {"format_version": FORMAT_VERSION, "greedy": greedy, **spec_to_json(policy.spec)}
+    about |= {"jaxrl_version": jaxrl.__version__, "jax_version": jax.__version__}
+
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("policy.json", json.dumps(about, indent=2))
+        for name, (function, arguments) in programs.items():
+            archive.writestr(name, _serialized(function, arguments))
+    write_whole(file, buffer.getvalue())
+
+
+def _serialized(function: Any, arguments: Any) -> bytes:
+    # Tracebacks would put this machine's paths in the file.
+    before = jax.config.values["jax_traceback_in_locations_limit"]
+    jax.config.update("jax_traceback_in_locations_limit", 0)
+    try:
+        return jax.export.export(jax.jit(function), platforms=_PLATFORMS)(*arguments).serialize()
+    finally:
+        jax.config.update("jax_traceback_in_locations_limit", before)

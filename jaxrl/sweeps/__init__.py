@@ -1,0 +1,1 @@
+"""Training many runs from one config. Internal."""

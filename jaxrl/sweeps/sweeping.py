@@ -1,0 +1,119 @@
+"""`sweep`: seeds x settings, each trained into an ordinary run folder and then scored."""
+
+import json
+import os
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import jax
+
+from jaxrl.core.config import BaseConfig
+from jaxrl.core.config_files import ConfigSource
+from jaxrl.core.errors import ConfigError, DivergedError
+from jaxrl.core.records import Own
+from jaxrl.core.settings import checked, settings_of
+from jaxrl.networks.policy import Policy
+from jaxrl.runners.base import Runner
+from jaxrl.runners.building import make_envs, make_runner
+from jaxrl.runners.compiled import CompiledRunner
+from jaxrl.runners.training import refuse_for_own_optimizer
+from jaxrl.runs import evaluation
+from jaxrl.runs.caching import compilation_cached
+from jaxrl.runs.configs import load_config, to_toml
+from jaxrl.runs.fitting import fit
+from jaxrl.runs.folder import Record, claim, hold, read_json
+from jaxrl.runs.storage import as_folder, write_whole
+from jaxrl.sweeps import results
+from jaxrl.sweeps.batches import Batches
+from jaxrl.sweeps.grid import expand
+from jaxrl.sweeps.results import Member, Outcome, Sweep
+
+FORMAT_VERSION = 1
+_MARKER = "sweep.json"
+
+
+def sweep(
+    config: BaseConfig | ConfigSource,
+    run_dir: str | os.PathLike[str],
+    *,
+    seeds: int | Iterable[int] = 1,
+    vary: Mapping[str, Iterable[Any]] | None = None,
+    env: Any = None,
+    test_env: Any = None,
+    network: Any = None,
+    optimizer: Any = None,
+    eval_episodes: int = 100,
+    progress: bool = True,
+) -> Sweep:
+    """Train every combination of `seeds` and the settings in `vary`, and rank them.
+
+    `seeds` is a list, or a count from `config.seed` on. `vary` maps a setting, or an entry like
+    "env_options.gravity", to its values. Seeds and float settings share one program over all
+    devices; other settings and host environments take turns. Call it again to resume, or with more
+    seeds, values or steps to add to it. The other arguments are as in `fit`.
+    """
+    base, folder = load_config(config), as_folder(run_dir)
+    points, own = expand(base, seeds, vary), Own(env, test_env, network, optimizer)
+    episodes = checked("eval_episodes", eval_episodes, int, at_least=1)
+    if jax.process_count() > 1:
+        raise ConfigError("a sweep uses the devices of one host; give each host a sweep of its own")
+    varied = points[0].settings
+    refuse_for_own_optimizer(varied, own)
+    for name in varied.keys() & set(own.names):
+        raise ConfigError(f"{name} is varied, but you passed your own; leave one of them out")
+    floats = [n for n, x in settings_of(type(base)).items() if n in varied and x.kind is float]
+
+    configs = {folder / point.name: point.config for point in points}
+    groups = defaultdict(list)
+    for run, settings in configs.items():
+        groups[to_toml(settings, without=["seed", *floats])].append(run)
+    runners: dict[Path, Runner] = {}
+    for runs in groups.values():
+        first = configs[runs[0]]
+        runners |= dict.fromkeys(runs, make_runner(first, make_envs(first, own), own))
+    outcomes: dict[Path, Outcome] = {}
+
+    def record(run: Path) -> Record:
+        return Record(runners[run].envs.train.spec, own.names)
+
+    def asked(run: Path) -> dict[str, int]:
+        return {"total_steps": configs[run].total_steps, "eval_episodes": episodes}
+
+    def finish(run: Path, end: Policy | DivergedError) -> None:
+        if isinstance(end, DivergedError):
+            outcomes[run] = Outcome(diverged_at=end.step)
+        else:
+            key = evaluation.scoring_key(configs[run].seed)
+            scores = evaluation.play(end, runners[run].envs.train, key, episodes)
+            outcomes[run] = Outcome(float(jax.device_get(scores.returns).mean()))
+        results.write_outcome(run, asked(run), outcomes[run])
+
+    with hold(folder, _MARKER, "sweep"), compilation_cached():
+        if not (folder / _MARKER).exists():
+            write_whole(folder / _MARKER, json.dumps({"format_version": FORMAT_VERSION}).encode())
+        read_json(folder / _MARKER, FORMAT_VERSION)
+        for run in filter(lambda run: run.exists(), configs):
+            with claim(run, configs[run], record(run)):  # to refuse changes before any training
+                if outcome := results.read_outcome(run, asked(run)):
+                    outcomes[run] = outcome
+
+        for number, runs in enumerate(groups.values(), 1):
+            runner, left = runners[runs[0]], {x: configs[x] for x in runs if x not in outcomes}
+            if len(left) > 1 and isinstance(runner, CompiledRunner) and runner.mesh is None:
+                title = f"{len(left)} runs of group {number} of {len(groups)}"
+                Batches(runner, own, floats, finish).train(left, record(runs[0]), title, progress)
+                continue
+            for run, settings in left.items():
+                try:
+                    finish(run, fit(settings, run, progress=progress, **own._asdict()).policy)
+                except DivergedError as error:
+                    finish(run, error)
+
+        members = [
+            Member(run, point.settings, point.config.seed, *outcomes[run])
+            for run, point in zip(configs, points, strict=True)
+        ]
+        results.write_table(folder, found := results.ranked(members))
+    return found

@@ -1,0 +1,101 @@
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import scipy.stats
+
+import jaxrl
+from jaxrl.cli import main
+from jaxrl.plots import statistics
+from jaxrl.runs.configs import to_toml
+
+STORED = Path(__file__).parents[1] / "runs/stored"
+
+
+def write_run(folder, returns, test=None, **settings):
+    folder.mkdir(parents=True)
+    shutil.copy(STORED / "format_1_a2c/run.json", folder)
+    (folder / "config.toml").write_text(to_toml(jaxrl.ppo.Config(**settings)))
+    columns = {"step": 100 * (1 + np.arange(len(returns))), "episode_return": returns}
+    columns |= {"test/episode_return": test} if test else {}
+    rows = [columns, *zip(*columns.values(), strict=True)]
+    (folder / "metrics.csv").write_text("".join(",".join(map(str, row)) + "\n" for row in rows))
+    return folder
+
+
+def legend(figure):
+    return [text.get_text().strip() for text in figure.legends[0].get_texts()]
+
+
+@pytest.mark.parametrize("sizes", [(1,), (3,), (5, 5), (7, 2, 10)])
+def test_the_interquartile_mean_is_scipys_trimmed_mean(sizes):
+    scores = [np.random.default_rng(n).exponential(size=n) for n in sizes]
+    expected = scipy.stats.trim_mean(np.concatenate(scores), 0.25)
+    assert jaxrl.interquartile_mean(scores).value == pytest.approx(expected)
+
+
+def test_the_interval_is_scipys_bootstrap_within_each_task():
+    assert jaxrl.interquartile_mean([[1] * 4, [3] * 4]) == (2, 2, 2)
+    scores = np.random.default_rng(0).normal([[0], [1], [5]], size=(3, 10))
+    expected = scipy.stats.bootstrap(
+        tuple(scores),
+        lambda *tasks, axis: scipy.stats.trim_mean(np.concatenate(tasks, axis), 0.25, axis),
+        method="percentile",
+        rng=0,
+    ).confidence_interval
+    assert jaxrl.interquartile_mean(scores)[1:] == pytest.approx(tuple(expected), abs=0.06)
+    with pytest.raises(jaxrl.ConfigError, match="for one task"):
+        jaxrl.interquartile_mean([1, 2])
+
+
+def test_a_band_is_students_interval():
+    _, low, high = statistics.mean_over_runs(np.array([[1.0], [2], [6], [np.nan]]))
+    expected = scipy.stats.ttest_1samp([1, 2, 6], 0).confidence_interval()
+    assert (low[0], high[0]) == pytest.approx(tuple(expected))
+
+
+def test_seeds_of_any_length_share_a_curve_and_settings_do_not(tmp_path):
+    write_run(tmp_path / "a", [1, np.nan, 3, 4], seed=0)
+    live = write_run(tmp_path / "b", [3, 4], seed=1)
+    (live / "metrics.csv").write_text((live / "metrics.csv").read_text() + "300,99")
+    write_run(tmp_path / "deeper/c", [7], gamma=0.5)
+    write_run(tmp_path / "starting", [])
+    with pytest.warns(UserWarning, match="starting has logged nothing yet"):
+        figure = jaxrl.plot(tmp_path)
+    assert legend(figure) == ["ppo gamma=0.99 (2 runs)", "ppo gamma=0.5 (1 run)"]
+    mean, ended, *_ = figure.axes[0].lines
+    assert mean.get_xydata().tolist() == [[100, 2], [200, 3], [300, 3], [400, 4]]
+    assert ended.get_xydata().tolist() == [[200, 3]]
+    assert jaxrl.plot(tmp_path / "a", smooth=2).axes[0].lines[0].get_ydata().tolist() == [1, 2, 3.5]
+
+
+def test_procgen_gets_a_grid_with_its_normalised_scores(tmp_path):
+    write_run(tmp_path / "a", [2.5, 64], [2.5, 2.5], env="envpool:StarpilotEasy-v0")
+    write_run(tmp_path / "b", [4, 7], [4, 7], env="envpool:MazeHard-v0")
+    figure = jaxrl.plot(tmp_path)
+    assert [panel.get_title() for panel in figure.axes[:2]] == ["StarpilotEasy-v0", "MazeHard-v0"]
+    assert legend(figure) == ["ppo (1 run)", "train", "test"]
+    ends = [line.get_ydata()[[0, -1]].tolist() for line in figure.axes[2].lines]
+    assert ends == [[0, 0.75], [0, 0.25]]
+    assert [text.get_text().split()[0] for text in figure.axes[3].texts] == ["0.75", "0.25"]
+
+
+def test_the_command_draws_stored_runs_and_keeps_names_plain(tmp_path):
+    name = r"_$\nope{$"
+    runs = [f"{name}={STORED / 'format_1_a2c'}", str(STORED / "format_1_sweep")]
+    assert main(["plot", *runs, "--aggregate", "-o", str(tmp_path / "out.svg")]) == 0
+    assert f"{name} (1 run)" in (tmp_path / "out.svg").read_text()
+
+
+def test_bad_input_is_explained(tmp_path):
+    run = write_run(tmp_path / "run", [1, "x"])
+    for arguments, options, message in [
+        ((tmp_path / "nowhere",), {}, "holds no run"),
+        ((run,), {}, r"metrics.csv, line 3, is not a number"),
+        ((STORED,), {"metric": "entropie"}, "did you mean 'entropy'"),
+        ((STORED, run / "metrics.csv"), {}, r"must end in \.png"),
+        ((write_run(tmp_path / "new", [np.nan]),), {}, "no value yet"),
+    ]:
+        with pytest.raises(jaxrl.ConfigError, match=message):
+            jaxrl.plot(*arguments, **options)
