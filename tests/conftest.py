@@ -1,3 +1,4 @@
+import gc
 import os
 
 import jax
@@ -7,10 +8,12 @@ from hypothesis import settings
 import jaxrl
 
 jax.config.update("jax_num_cpu_devices", 4)
+jax.config.update("jax_disable_most_optimizations", True)
 if jax.__version_info__ < (0, 11):
-    # The tests' time is mostly compiling, which the older code generator halves. Those that start
-    # a new process use the one that users get.
+    # The tests' time is mostly compiling, which the older code generator halves.
     os.environ["XLA_FLAGS"] = "--xla_cpu_use_fusion_emitters=false"
+
+gc.set_threshold(100_000)  # Tracing makes many objects, and none in cycles that matter.
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
@@ -20,6 +23,19 @@ settings.load_profile("seeded")
 def algorithm(request):
     """Every algorithm's module. A new algorithm is added here, and gets all of these tests."""
     return getattr(jaxrl, request.param)
+
+
+@pytest.fixture(autouse=True)
+def _compile_quickly(request, monkeypatch):
+    """Without LLVM's optimisations, compiling takes a third of the time.
+
+    A test marked `optimized` has them, and the processes that it starts have all users' defaults.
+    """
+    is_quick = request.node.get_closest_marker("optimized") is None
+    jax.config.update("jax_disable_most_optimizations", is_quick)
+    monkeypatch.setenv("JAX_DISABLE_MOST_OPTIMIZATIONS", str(int(is_quick)))
+    yield
+    jax.config.update("jax_disable_most_optimizations", True)  # for wider fixtures
 
 
 @pytest.fixture(autouse=True, scope="session")

@@ -177,7 +177,9 @@ def member(tree, index):
 
 
 def clean_environment():
-    return {k: v for k, v in os.environ.items() if k not in ("XLA_FLAGS", "PJRT_NPROC")}
+    is_quick = os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] == "1"
+    dropped = {"PJRT_NPROC"} if is_quick else {"PJRT_NPROC", "XLA_FLAGS"}
+    return {k: v for k, v in os.environ.items() if k not in dropped}
 
 
 def python(*arguments, cwd=None):

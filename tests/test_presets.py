@@ -7,7 +7,7 @@ import pytest
 import jaxrl
 from benchmarks.scores import scores
 from jaxrl.core.config_files import presets
-from tests.helpers import KEY, runner_of
+from tests.helpers import KEY
 
 
 @pytest.mark.parametrize(
@@ -19,10 +19,12 @@ from tests.helpers import KEY, runner_of
         ("ppo/pendulum", -200),
     ],
 )
+@pytest.mark.optimized
 def test_the_median_of_eight_seeds_reaches_its_target(preset, target):
     assert np.median(scores(preset, 8)) >= target
 
 
+@pytest.mark.optimized
 def test_salina_reaches_95():
     # Its constant learning rate lets a run fall again, so the last policy's score is partly luck.
     train = jaxrl.map_runs(jaxrl.a2c.make_train("a2c/salina"))
@@ -30,6 +32,7 @@ def test_salina_reaches_95():
     assert np.median(curves.max(1)) >= 95
 
 
+@pytest.mark.optimized
 def test_the_cnn_learns_breakout():
     # A random policy scores about 0.5. The whole presets take minutes: see benchmarks/scores.py.
     config = jaxrl.load_config(
@@ -39,14 +42,15 @@ def test_the_cnn_learns_breakout():
 
 
 @pytest.mark.parametrize("preset", presets())
-def test_every_preset_builds_a_whole_program(preset):
+def test_every_preset_loads_and_trains_for_an_update(preset, tmp_path):
     config = jaxrl.load_config(preset)
     assert config.algorithm == preset.partition("/")[0]
-    runner = runner_of(config)
-    if ":" in config.env:
-        assert "loss" in jax.eval_shape(runner.init, KEY).summary.means.names
-    else:
-        assert jax.eval_shape(runner.train, KEY).metrics["episode_return"].shape == (100,)
+    changes = {"num_logs": 1, "total_steps": config.steps_per_update}
+    if ":" in config.env:  # A whole update of the largest takes ten minutes on two cores.
+        changes = {"num_envs": 2, "rollout_length": 8, "total_steps": 16}
+        changes |= {"num_test_envs": 2} if config.test_env else {}
+    result = jaxrl.fit(jaxrl.load_config(config, **changes), tmp_path)
+    assert np.isfinite(result.metrics["loss"]).tolist() == [True]
 
 
 @pytest.mark.parametrize("library", ["envpool", "gymnasium"])

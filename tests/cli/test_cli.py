@@ -26,6 +26,7 @@ def requested(monkeypatch):
     return parse
 
 
+@pytest.mark.optimized
 def test_train_solves_cartpole_from_any_folder(tmp_path):
     done = python("-m", "jaxrl", "train", "a2c/cartpole", cwd=tmp_path)
     assert done.returncode == 0, done.stderr

@@ -119,7 +119,8 @@ class Broken(Constant):
 @pytest.mark.parametrize(
     ("env", "options", "message"),
     [
-        ("CartPole-v0", {}, "unknown env 'CartPole-v0'; did you mean 'CartPole-v1'"),
+        ("CartPol-v1", {}, "unknown env 'CartPol-v1'; did you mean 'CartPole-v1'"),
+        ("CartPole-v0", {}, "did you mean 'gymnasium:CartPole-v0'"),
         ("breakout", {}, "did you mean 'Breakout-MinAtar'"),
         ("CartPole-v1", {"gravty": 1}, "env_options entry 'gravty'; did you mean 'gravity'"),
         ("CartPole-v1", {"gravity": "x"}, "env_options.gravity is 'x', but must be a number"),

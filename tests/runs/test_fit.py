@@ -217,4 +217,4 @@ def test_a_run_stored_by_an_earlier_release_opens_and_resumes(name, tmp_path):
     metrics = jaxrl.fit(config, folder).metrics
     assert_same({name: metrics[name][:2] for name in before}, before)
     assert metrics["step"].tolist() == [config.total_steps * i // 4 for i in (1, 2, 3, 4)]
-    assert metrics["episode_return"][-1] > before["episode_return"][-1]
+    assert metrics["episode_return"][2:].min() > before["episode_return"].mean()

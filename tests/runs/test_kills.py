@@ -1,11 +1,14 @@
 import json
 from pathlib import Path
 
+import pytest
+
 from jaxrl.runs import checkpoints
 from tests.helpers import assert_same, python
 from tests.runs.folders import logged_losses
 
 
+@pytest.mark.optimized
 def test_twenty_sigkills_change_nothing_and_compile_nothing(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     done = python(Path(__file__).with_name("killer.py"), tmp_path)

@@ -3,6 +3,8 @@ import pytest
 import jaxrl
 from tests.helpers import KEY, python
 
+pytestmark = pytest.mark.optimized
+
 REPORT = """
 import os, jax, jaxrl
 {}
