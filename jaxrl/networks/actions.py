@@ -18,7 +18,7 @@ def distribution_of(owner: nn.Module, output: Array, space: Space) -> Distributi
     return DiagonalGaussian(output, jnp.broadcast_to(log_std, output.shape))
 
 
-def form_of(space: Space) -> tuple[type, tuple[int, ...]]:
+def form_of(space: Space) -> tuple[type[Distribution], tuple[int, ...]]:
     """The distribution for `space`, and the shape of its first field for one observation."""
     if isinstance(space, MultiDiscrete):
         return MultiCategorical, (len(space.sizes), max(space.sizes))

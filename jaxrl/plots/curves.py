@@ -98,12 +98,13 @@ def _read_table(path: Path) -> dict[str, Curve]:
 
 def _label(runs: list[Run]) -> None:
     """By algorithm, and by the settings that differ among its runs on any one environment."""
-    unnamed, peers, differing = [run for run in runs if not run.label], defaultdict(list), {}
+    unnamed, peers = [run for run in runs if not run.label], defaultdict(list)
+    differing: dict[Any, set[str]] = defaultdict(set)
     for run in unnamed:
         peers[run.settings.get("algorithm"), run.env].append(run.settings)
     for (algorithm, _), group in peers.items():
         names = set().union(*group) - _NO_DIFFERENCE
-        differing.setdefault(algorithm, set()).update(
+        differing[algorithm].update(
             name for name in names if len({plain(x.get(name)) for x in group}) > 1
         )
     for run in unnamed:

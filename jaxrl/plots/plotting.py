@@ -19,7 +19,7 @@ from jaxrl.runs.storage import as_file, write_whole
 
 _POINTS, _MOST_LABELS = 200, 20
 _FORMATS = ("png", "pdf", "svg")
-_SPLITS = {"": ("train", "-"), "test/": ("test", "--")}
+_SPLITS: dict[str, Any] = {"": ("train", "-"), "test/": ("test", "--")}
 _STYLE = {
     "text.parse_math": False,
     "text.usetex": False,
@@ -83,7 +83,7 @@ def plot(
             _draw_env(panel, {split: x.get(env, {}) for split, x in tables.items()}, colours)
             panel.set(title=env.removeprefix("envpool:"), ylabel=plain(metric).replace("_", " "))
         if aggregate:
-            _draw_aggregates(*panels[-2:], tables, colours, metric)
+            _draw_aggregates(panels[-2], panels[-1], tables, colours, metric)
         _draw_legend(figure, tables, colours)
         if file is not None:
             figure.savefig(buffer := io.BytesIO(), format=file.suffix[1:].lower(), dpi=150)

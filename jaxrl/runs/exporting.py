@@ -32,7 +32,9 @@ def export(policy: Policy, path: str | os.PathLike[str], *, greedy: bool = False
 
     def act(observation: PyTree, carry: tuple[Array, ...], key: Array) -> PyTree:
         key = jax.random.wrap_key_data(key, impl="threefry2x32")
-        action, memory = policy.act(observation, structure.unflatten(carry), key, greedy=greedy)
+        action, memory = policy.act(
+            observation, jax.tree.unflatten(structure, carry), key, greedy=greedy
+        )
         return action, tuple(jax.tree.leaves(memory))
 
     one = jax.eval_shape(
@@ -56,7 +58,7 @@ def export(policy: Policy, path: str | os.PathLike[str], *, greedy: bool = False
     write_whole(file, buffer.getvalue())
 
 
-def _serialized(function: Any, arguments: Any) -> bytes:
+def _serialized(function: Any, arguments: Any) -> bytearray:
     # Tracebacks would put this machine's paths in the file.
     before = jax.config.values["jax_traceback_in_locations_limit"]
     jax.config.update("jax_traceback_in_locations_limit", 0)

@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -36,13 +36,13 @@ class Cadence(NamedTuple):
     eval_episodes: int
 
     def checked(self) -> "Cadence":
-        def check(name: str, value: float | None) -> float | None:
+        def check(name: str, value: Any) -> Any:
             if name.endswith("minutes"):
                 return checked(name, value, float, above=0, inf_is_off=True)
             is_off = value is None and name.endswith("steps")
             return None if is_off else checked(name, value, int, at_least=1)
 
-        return self._make(map(check, self._fields, self))
+        return Cadence(*map(check, self._fields, self))
 
 
 def row_of(step: int, summary: Summary, test_summary: Summary | None) -> Row:

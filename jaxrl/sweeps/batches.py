@@ -90,7 +90,9 @@ class Batches:
     ) -> None:
         mesh, slots = devices.spread_runs(size or len(runs))
         padded = [runs[slot % len(runs)] for slot in slots]
-        floats = {n: np.float32([getattr(x.config, n) for x in padded]) for n in self.floats}
+        floats = {
+            n: np.array([getattr(x.config, n) for x in padded], np.float32) for n in self.floats
+        }
         state = self._first_state(mesh, padded, floats)
         names = list(row_of(0, *_member(jax.device_get((state.summary, state.test_summary)), 0)))
         for run in runs:
@@ -140,7 +142,7 @@ class Batches:
 
     def _first_state(self, mesh: Any, runs: list[_Run], floats: PyTree) -> RunState:
         if not runs[0].checkpoint:
-            return self._init(mesh, np.uint32([run.config.seed for run in runs]), floats)
+            return self._init(mesh, np.array([x.config.seed for x in runs], np.uint32), floats)
         states = [tables.unflatten(run.checkpoint, self.like, "state") for run in runs]
         stacked = jax.tree.map(lambda *x: jnp.stack(x), *states)
         return jax.device_put(stacked, NamedSharding(mesh, devices.BY_RUN))
@@ -179,7 +181,7 @@ class Batches:
 
     def _most_per_batch(self) -> int:
         """As many as fit in half of the memory, if no array of an update were ever freed."""
-        advance = partial(self.runner.advance, updates=1, new_interval=True)  # type: ignore[attr-defined]
+        advance = partial(self.runner.advance, updates=1, new_interval=jnp.array(True))  # type: ignore[attr-defined]
         each = _bytes_of(jax.make_jaxpr(advance)(self.like))
         per_device = max(1, memory_per_device(jax.local_device_count()) // 2 // each)
         return min(_MOST_PER_BATCH, per_device * jax.local_device_count())

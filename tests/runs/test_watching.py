@@ -36,7 +36,7 @@ def test_evaluation_picks_the_best_checkpoint_and_changes_no_training(env, tmp_p
 def test_evaluations_outrank_training_returns():
     table = {"metrics.step": [1, 2, 3], "metrics.episode_return": [0, 0, 9]}
     table |= {"evaluations.step": [1, 2], "evaluations.eval/episode_return": [-1.0, -2]}
-    assert checkpoints.best_step([1, 2, 3], jax.tree.map(np.array, table, is_leaf=np.ndim)) == 1
+    assert checkpoints.best_step([1, 2, 3], {k: np.array(x) for k, x in table.items()}) == 1
 
 
 def test_a_failing_callback_loses_nothing(tmp_path):
