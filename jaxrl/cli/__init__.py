@@ -78,7 +78,7 @@ def _dispatch(argv: list[str]) -> None:
         prog="jaxrl",
         allow_abbrev=True,
         description="Functional reinforcement learning on JAX.",
-        epilog="commands:\n" + "\n".join(f"  {name:7}{text}" for name, text in _COMMANDS.items()),
+        epilog="commands:\n" + "\n".join(f"  {name:8}{text}" for name, text in _COMMANDS.items()),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("--version", action="version", version=f"jaxrl {jaxrl.__version__}")

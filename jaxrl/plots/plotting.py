@@ -177,6 +177,7 @@ def _draw_aggregates(
         at_end.text(0.02, 0.2 - row, text, transform=where, color=colour, fontsize=8)
     over_time.set(title="Mean over environments", ylabel=scale)
     at_end.set(title="Final interquartile mean", xlabel=scale, yticks=[])
+    at_end.locator_params(axis="x", nbins=4)
     at_end.set_ylim(0.5 - len(estimates), 0.8)
 
 
