@@ -12,7 +12,7 @@ from jaxrl.envs.envpool_import import import_envpool, load_procgen
 from jaxrl.envs.envpool_options import checked_options
 from jaxrl.envs.vector import VectorPool, spec_of
 
-_BYTES_PER_ENV = {"atari": 400_000}
+_BYTES_PER_ENV = {"atari": 1_000_000}  # Seaquest takes 1.25 MB.
 
 
 class EnvpoolEnv(HostEnv):
