@@ -36,6 +36,14 @@ SUITES = {
         "ppo-breakout-16": Case("ppo/breakout", 32_768, (JAXRL, REJAX), seeds=16),
         "a2c-cartpole": Case("a2c/cartpole", 102_400, (JAXRL, SB3)),
     },
+    "mazes": {
+        "maze": Case(
+            "a2c/cartpole",
+            3_072_000,
+            (Entrant("jaxrl", "maze"), Entrant("minigrid", "maze", variant="farama")),
+            {"env": "grid:KeyCorridorS3R3", "num_envs": 1024, "rollout_length": 100},
+        ),
+    },
     "host": {
         "tiny-seaquest": Case(
             "a2c/atari",

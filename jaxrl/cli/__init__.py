@@ -22,7 +22,7 @@ _COMMANDS = {
     "eval": "score the policy of a run folder",
     "plot": "draw the learning curves of run or sweep folders",
     "export": "write a run's policy as a file that needs only JAX",
-    "list": "list the presets, or with `envs` the gymnax environments",
+    "list": "list the presets, or with `envs` the compiled environments",
 }
 _INTERRUPTED, _TERMINATED = 130, 143
 
@@ -98,7 +98,9 @@ def _list(argv: list[str]) -> None:
     if parser.parse_args(argv).what == "envs":
         import gymnax
 
-        print("\n".join(sorted(gymnax.registered_envs)))
+        from jaxrl.envs.grid.layouts import MAZES
+
+        print("\n".join([*sorted(gymnax.registered_envs), *(f"grid:{name}" for name in MAZES)]))
         return
     for name, path in presets().items():
         text = path.read_text(encoding="utf-8")

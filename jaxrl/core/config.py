@@ -20,7 +20,10 @@ class BaseConfig:
 
     algorithm: ClassVar[str]
 
-    env: str = setting("CartPole-v1", "A gymnax name, `envpool:NAME` or `gymnasium:NAME`.")
+    env: str = setting(
+        "CartPole-v1",
+        "A gymnax name, or one after `envpool:`, `gymnasium:`, `grid:` or `minigrid:`.",
+    )
     env_options: Mapping[str, Any] = setting(
         {}, "Fields of the environment's parameters, or arguments of its constructor."
     )

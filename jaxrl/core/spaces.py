@@ -57,6 +57,19 @@ class MultiDiscrete:
         return sum(self.sizes)
 
 
+@dataclasses.dataclass(frozen=True)
+class Codes:
+    """An observation of small integers. Entry `i` of its last axis is below `sizes[i]`."""
+
+    shape: tuple[int, ...]
+    sizes: tuple[int, ...]
+    dtype = "uint8"
+
+    @property
+    def size(self) -> int:
+        return sum(self.sizes)
+
+
 Space = Discrete | MultiDiscrete | Box
 
 ACTION_MASK = "action_mask"

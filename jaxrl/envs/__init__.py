@@ -11,15 +11,25 @@ from typing import Any
 from jaxrl.core.errors import ConfigError, unknown
 from jaxrl.core.records import CompiledEnv, HostEnv
 
+_HOST_PREFIXES = ("envpool:", "gymnasium:", "minigrid:")
+
+
+def is_on_host(name: str) -> bool:
+    return name.startswith(_HOST_PREFIXES)
+
 
 def make_env(env: Any, options: Mapping[str, Any], num_workers: int = 0) -> Any:
     """Adapt a name or a user's environment, to a `CompiledEnv` or a `HostEnv`.
 
-    A gymnax or envpool name with the same plain options gives the same object, so that JAX reuses
-    its programs.
+    A gymnax, grid or envpool name with the same plain options gives the same object, so that JAX
+    reuses its programs.
     """
     if isinstance(env, HostEnv):
         return env
+    if isinstance(env, str) and env.startswith("minigrid:"):
+        from jaxrl.envs.grid.farama import make_minigrid_env
+
+        return make_minigrid_env(env.removeprefix("minigrid:"), options, num_workers)
     if _is_for_gymnasium(env):
         from jaxrl.envs.gymnasium_adapter import GymnasiumEnv
 
@@ -48,8 +58,12 @@ def _make(env: Any, items: Any) -> CompiledEnv | HostEnv:
     options = {name: value for name, _, value in items}
     if isinstance(env, str) and ":" in env:
         library, _, name = env.partition(":")
+        if library == "grid":
+            from jaxrl.envs.grid.world import GridWorld
+
+            return GridWorld(name, options)
         if library != "envpool":
-            raise unknown("env prefix", f"{library}:", ["envpool:", "gymnasium:"])
+            raise unknown("env prefix", f"{library}:", [*_HOST_PREFIXES, "grid:"])
         from jaxrl.envs.envpool_adapter import EnvpoolEnv
 
         return EnvpoolEnv(name, options)

@@ -4,11 +4,12 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import struct
 from jaxtyping import Array, PRNGKeyArray, PyTree
 
 from jaxrl.core.errors import ConfigError
-from jaxrl.core.spaces import ACTION_MASK, Discrete, Space, Spec
+from jaxrl.core.spaces import ACTION_MASK, Codes, Discrete, Space, Spec
 from jaxrl.networks.actions import with_mask
 from jaxrl.networks.interface import Inputs, Network, Outputs
 from jaxrl.ops.statistics import RunningStatistics
@@ -77,9 +78,14 @@ class Policy:
 def encode(spec: Spec, observation: PyTree, statistics: PyTree = None) -> PyTree:
     """What a network sees: discrete entries one-hot, and arrays normalised if asked."""
 
-    def encode_array(space: Space, x: Array, running: RunningStatistics | None = None) -> Array:
+    def encode_array(
+        space: Space | Codes, x: Array, running: RunningStatistics | None = None
+    ) -> Array:
         if isinstance(space, Discrete):
             return jax.nn.one_hot(x, space.size, dtype=jnp.float32)
+        if isinstance(space, Codes):
+            parts = [x[..., i, None] == np.arange(size) for i, size in enumerate(space.sizes)]
+            return jnp.concatenate(parts, -1, jnp.float32)
         if running is None:
             return x.astype(space.dtype)
         return running.normalize(x.astype(jnp.float32), limit=OBSERVATION_LIMIT)

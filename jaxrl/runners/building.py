@@ -69,7 +69,7 @@ def _make_test_env(config: BaseConfig, source: object, train: object) -> object:
     if isinstance(test, HostEnv) != isinstance(train, HostEnv):
         raise ConfigError(
             "test_env and env need the same runner, but only one of them is a gymnax "
-            "environment; take both from gymnax, or both from envpool or Gymnasium"
+            "environment or a grid: maze; take both from those, or both from envpool or Gymnasium"
         )
     if not test.spec.has_shapes_of(train.spec):  # type: ignore[attr-defined]
         raise ConfigError(

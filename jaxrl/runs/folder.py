@@ -12,7 +12,7 @@ import jaxrl
 from jaxrl.core.config import BaseConfig
 from jaxrl.core.config_files import parse_toml
 from jaxrl.core.errors import ConfigError
-from jaxrl.core.spaces import Box, Discrete, MultiDiscrete, Spec
+from jaxrl.core.spaces import Box, Codes, Discrete, MultiDiscrete, Spec
 from jaxrl.runs.checkpoints import saved_steps
 from jaxrl.runs.configs import load_config, to_toml
 from jaxrl.runs.locks import LOCK, Lock, lock
@@ -20,6 +20,7 @@ from jaxrl.runs.storage import names_in, write_whole
 
 FORMAT_VERSION = 1
 _RECORD, _CONFIG = "run.json", "config.toml"
+_SPACES: dict[str, Any] = {x.__name__.lower(): x for x in (Discrete, MultiDiscrete, Box, Codes)}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -159,4 +160,4 @@ def _from_json(stored: dict[str, Any]) -> Any:
     if kind == "tuple":
         return tuple(_from_json(part) for part in content)
     fields = {name: tuple(x) if isinstance(x, list) else x for name, x in content.items()}
-    return {"discrete": Discrete, "multidiscrete": MultiDiscrete, "box": Box}[kind](**fields)
+    return _SPACES[kind](**fields)

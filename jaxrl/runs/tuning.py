@@ -9,6 +9,7 @@ from jax._src import distributed, xla_bridge
 from jaxrl.core.config import BaseConfig
 from jaxrl.core.config_files import ConfigSource
 from jaxrl.core.settings import checked
+from jaxrl.envs import is_on_host
 from jaxrl.runs.configs import load_config
 
 # Up to this many multiplications per layer and gradient step (512 rows of 64 x 64), handing work
@@ -34,7 +35,7 @@ def tune_cpu(config: BaseConfig | ConfigSource, *, num_runs: int = 1) -> None:
     width = max(settings.hidden_sizes, default=1)
     is_small = settings.network == "mlp" and settings.minibatch_size * width**2 <= _SMALL_LAYER
     # With one thread, a host environment's actor would wait for the learner.
-    is_small &= not (settings.policy_lag and ":" in settings.env)
+    is_small &= not (settings.policy_lag and is_on_host(settings.env))
 
     if xla_bridge.backends_are_initialized():
         if _applied != (num_devices, is_small):

@@ -1,0 +1,116 @@
+"""MiniGrid's rules, as the `CompiledEnv` of a `grid:` name."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Int, PRNGKeyArray, PyTree
+
+from jaxrl.core.config import MAX_INT32
+from jaxrl.core.errors import unknown
+from jaxrl.core.records import TimeStep
+from jaxrl.core.settings import checked
+from jaxrl.envs.grid import cells as c
+from jaxrl.envs.grid.cells import cell, colour_of, kind_of, state_of
+from jaxrl.envs.grid.layouts import MAZES
+from jaxrl.ops.masking import masked
+
+LEFT, RIGHT, FORWARD, PICK_UP, DROP, TOGGLE, DONE = range(7)
+
+_LEAST = {"max_steps_in_episode": 1, "maze_seed": 0}
+_RESETS_AT_ONCE = 32
+
+
+class State(NamedTuple):
+    cells: Int[Array, "WH"]
+    position: Int[Array, ""]  # among the cells
+    direction: Int[Array, ""]
+    carried: Int[Array, ""]  # a cell
+    time: Int[Array, ""]
+
+
+def maze_options(name: str, options: Mapping[str, Any]) -> tuple[int, int | None]:
+    """A maze's time limit, and the seed of its one layout if it has only one."""
+    if name not in MAZES:
+        raise unknown("maze", name, MAZES)
+    for option in options.keys() - _LEAST.keys():
+        raise unknown("env_options entry", option, _LEAST)
+    given = {
+        option: checked(f"env_options.{option}", x, int, at_least=_LEAST[option], at_most=MAX_INT32)
+        for option, x in options.items()
+    }
+    return given.get("max_steps_in_episode", MAZES[name].max_steps), given.get("maze_seed")
+
+
+class GridWorld:
+    def __init__(self, name: str, options: Mapping[str, Any]) -> None:
+        self.max_steps, self._seed = maze_options(name, options)
+        self._draw = jax.jit(MAZES[name].draw, inline=True)
+        self._shape = jax.eval_shape(lambda: self._draw(jax.random.key(0))).cells.shape
+        self.spec = c.maze_spec(*self._shape)
+
+    def reset(self, keys: PRNGKeyArray) -> tuple[PyTree, TimeStep]:
+        state, no = jax.vmap(self._start)(keys), jnp.zeros(len(keys), bool)
+        return state, TimeStep(jax.vmap(self._observe)(state), jnp.float32(no), ~no, no, no)
+
+    def step(
+        self, state: PyTree, last: Array, action: Array, keys: PRNGKeyArray
+    ) -> tuple[PyTree, TimeStep]:
+        state, won = jax.vmap(self._move)(state, action)
+        reward = jnp.where(won, 1 - 0.9 * jnp.float32(state.time) / self.max_steps, 0)
+        reward, won, late = masked((reward, won, (state.time >= self.max_steps) & ~won), ~last)
+        state = self._restart(state, last, keys)
+        return state, TimeStep(jax.vmap(self._observe)(state), reward, last, won, late)
+
+    def _start(self, key: PRNGKeyArray) -> State:
+        if self._seed is not None:
+            key = jax.random.key(self._seed, impl="threefry2x32")
+        cells, position, direction = self._draw(key)
+        return State(cells.ravel(), position, direction, jnp.int32(cell(c.EMPTY)), jnp.int32(0))
+
+    def _restart(self, state: State, last: Array, keys: PRNGKeyArray) -> State:
+        """Draw mazes for the environments that need one, a few at a time, and for no others."""
+        count = len(last)
+
+        def restart_some(loop: tuple[State, Array]) -> tuple[State, Array]:
+            state, waiting = loop
+            (chosen,) = jnp.nonzero(waiting, size=min(count, _RESETS_AT_ONCE), fill_value=count)
+            new = jax.vmap(self._start)(keys[jnp.minimum(chosen, count - 1)])
+            return jax.tree.map(
+                lambda x, y: x.at[chosen].set(y, mode="drop"), (state, waiting), (new, False)
+            )
+
+        return lax.while_loop(lambda loop: loop[1].any(), restart_some, (state, last))[0]
+
+    def _move(self, state: State, action: Array) -> tuple[State, Array]:
+        """The state after `action`, and whether it wins."""
+        height, nothing = self._shape[1], cell(c.EMPTY)
+        there = state.position + jnp.array([height, 1, -height, -1], jnp.int32)[state.direction]
+        ahead, carried = state.cells[there], state.carried
+        kind, door = kind_of(ahead), state_of(ahead)
+
+        is_free = (kind == c.EMPTY) | (kind == c.GOAL) | (kind == c.DOOR) & (door == c.OPEN)
+        walks = (action == FORWARD) & is_free
+        takes = (action == PICK_UP) & (kind >= c.KEY) & (kind <= c.BOX) & (carried == nothing)
+        swaps = takes | (action == DROP) & (kind == c.EMPTY)
+        can_turn = (door != c.LOCKED) | (carried == cell(c.KEY, colour_of(ahead)))
+        turned = cell(c.DOOR, colour_of(ahead), jnp.where(door == c.OPEN, c.CLOSED, c.OPEN))
+
+        after = jnp.where(swaps, carried, ahead)
+        after = jnp.where((action == TOGGLE) & (kind == c.DOOR) & can_turn, turned, after)
+        after = jnp.where((action == TOGGLE) & (kind == c.BOX), c.inside_of(ahead), after)
+        return State(
+            cells=jnp.where(jnp.arange(len(state.cells)) == there, after, state.cells),
+            position=jnp.where(walks, there, state.position),
+            direction=(state.direction + (action == RIGHT) + 3 * (action == LEFT)) % 4,
+            carried=jnp.where(swaps, ahead, carried),
+            time=state.time + 1,
+        ), walks & (kind == c.GOAL) | takes & (ahead & c.TARGET > 0)
+
+    def _observe(self, state: State) -> dict[str, Array]:
+        agent = cell(c.AGENT, c.RED, state.direction)
+        cells = jnp.where(jnp.arange(len(state.cells)) == state.position, agent, state.cells)
+        grid = c.visible(cells, 3).reshape(*self._shape, 3)
+        return {"grid": grid, "carried": c.visible(state.carried, 2)}
