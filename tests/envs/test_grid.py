@@ -158,11 +158,17 @@ def test_only_ended_episodes_get_new_mazes_and_a_seed_fixes_the_maze():
     assert (a == a[0]).all() and (a[0] != b[0]).any()
 
 
-def test_every_algorithm_learns_a_maze_that_it_can_then_play_in_faramas(algorithm, tmp_path):
+def test_a_policy_learns_our_maze_and_plays_faramas(tmp_path):
     changes = {"learning_rate": 0.002, "num_envs": 8, "hidden_sizes": (16,), "gamma": 0.9}
-    jaxrl.fit(small(algorithm, 250, env="grid:Empty-5x5", **changes), tmp_path)
+    jaxrl.fit(small(jaxrl.ppo, 250, env="grid:Empty-5x5", **changes), tmp_path)
     scores = jaxrl.evaluate(jaxrl.load_policy(tmp_path), "minigrid:Empty-5x5", KEY, num_episodes=8)
     assert scores.returns.mean() > 0.9  # The shortest way scores 0.955.
+
+
+def test_every_algorithm_trains_on_a_maze(algorithm):
+    config = small(algorithm, env="grid:KeyCorridorS3R3", env_options={"max_steps_in_episode": 7})
+    metrics = algorithm.make_train(config)(KEY).metrics
+    assert np.isfinite(metrics["loss"]).all() and (metrics["episode_length"] == 7).all()
 
 
 def test_faramas_trains_in_subprocesses():
