@@ -66,12 +66,12 @@ SUITES = {
         ),
         "lag": Case(
             "ppo/cartpole",
-            20_480,
+            2_560,
             (
                 Entrant("jaxrl", "host", changes={"policy_lag": 1}, variant="waiting"),
                 Entrant("no lag", "host", variant="waiting"),
             ),
-            {"hidden_sizes": (512, 512), "num_epochs": 16},
+            {"rollout_length": 32, "hidden_sizes": (256, 256), "num_epochs": 128},
         ),
     },
     "jobs": {

@@ -30,7 +30,7 @@ class Rollout(NamedTuple):
     """
 
     distribution: Distribution  # with batch axes [T, B]
-    values: Float[Array, "T+1 B"]
+    values: Float[Array, "T+1 B"]  # the last is only to bootstrap from
     log_probs: Float[Array, "T B"]  # of the actions that were taken
     old_log_probs: Float[Array, "T B"]  # as the actors had them
     observations: PyTree
@@ -93,7 +93,8 @@ class _Learner(Agent[Config]):
         actions = masked(steps.action, valid)
         rows = (distribution.log_prob(actions), steps.extras.log_prob, steps.observation, actions)
         rows = masked((*rows, rewards, discounts), valid)
-        terms = self.config.loss(Rollout(distribution, outputs.value, *rows, valid))  # type: ignore[call-arg]
+        ahead = jax.numpy.concatenate([values, lax.stop_gradient(outputs.value[-1:])])
+        terms = self.config.loss(Rollout(distribution, ahead, *rows, valid))  # type: ignore[call-arg]
         shapes = jax.tree.map(jax.numpy.shape, terms)
         is_table = isinstance(terms, dict) and "loss" in terms and terms.keys().isdisjoint(_TAKEN)
         if not is_table or any(shape != valid.shape for shape in shapes.values()):

@@ -13,7 +13,7 @@ import jaxrl
 from jaxrl.core.records import HostEnv
 from jaxrl.envs import make_env
 
-WAIT_SECONDS = 0.001
+WAIT_SECONDS = 0.005
 
 
 class Tiny(nn.Module):

@@ -22,6 +22,7 @@ from jaxrl.ops.masking import masked, sum_devices
 from jaxrl.ops.statistics import RunningStatistics
 
 REWARD_LIMIT = 10.0
+_LARGE_OBSERVATION = 10_000
 
 ConfigT = TypeVar("ConfigT", bound=BaseConfig)
 
@@ -44,18 +45,25 @@ class Extras(NamedTuple):
 
 
 def replay(policy: Policy, trajectory: Trajectory) -> Outputs:
-    """`policy` on all `T + 1` observations of a rollout."""
-    valid, after = trajectory.valid, trajectory.next_timestep
-    observation, first = jax.tree.map(
-        lambda rows, last: jnp.concatenate([rows, last[None]]),
-        (trajectory.observation, trajectory.first),
-        (after.observation, after.first),
-    )
+    """`policy` on all `T + 1` observations of a rollout. Do not differentiate the last row."""
+    valid, after, memory = trajectory.valid, trajectory.next_timestep, trajectory.start_carry.memory
     # An observation is needed to act on, or to bootstrap from. Any other may hold garbage.
     acted_on = jnp.pad(valid, ((0, 1), (0, 0)))
-    bootstraps = jnp.pad(valid & ~trajectory.terminated, ((1, 0), (0, 0)))
-    observation = masked(observation, acted_on | bootstraps)
-    return policy._unroll(trajectory.start_carry.memory, observation, first)[1]
+    needed = acted_on | jnp.pad(valid & ~trajectory.terminated, ((1, 0), (0, 0)))
+    rows = (trajectory.observation, trajectory.first)
+    last = jax.tree.map(lambda x: x[None], (after.observation, after.first))
+
+    def unroll(policy: Policy, memory: PyTree, rows: PyTree, needed: Array) -> PyTree:
+        return policy._unroll(memory, masked(rows[0], needed), rows[1])
+
+    def join(*parts: PyTree) -> PyTree:
+        return jax.tree.map(lambda *x: jnp.concatenate(x), *parts)
+
+    if sum(x.size for x in jax.tree.leaves(policy.spec.observation)) < _LARGE_OBSERVATION:
+        return unroll(policy, memory, join(rows, last), needed)[1]
+    # A second pass takes longer to compile, but spares the last row's share of the backward one.
+    memory, outputs = unroll(policy, memory, rows, needed[:-1])
+    return join(outputs, unroll(*lax.stop_gradient((policy, memory)), last, needed[-1:])[1])
 
 
 class Agent(Generic[ConfigT]):

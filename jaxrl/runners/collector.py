@@ -79,7 +79,7 @@ class Collector:
         self.config, self.algorithm, self.spec = config, algorithm, spec
         self.keeps_observations = keeps_observations
         mesh = Mesh(np.array(devices), (AXIS,))
-        self._shared, self._by_env = NamedSharding(mesh, SHARED), NamedSharding(mesh, BY_ENV)
+        self.shared, self._by_env = NamedSharding(mesh, SHARED), NamedSharding(mesh, BY_ENV)
 
         def program(function: Any, inputs: Any, outputs: Any, **options: Any) -> Any:
             mapped = per_device(function, mesh if len(devices) > 1 else None, inputs, outputs)
@@ -101,7 +101,7 @@ class Collector:
         self, group: Group, inputs: Inputs, stop: threading.Event, watch: Stopwatch
     ) -> Rollout:
         """The next rollout of `group`. Setting `stop` abandons it."""
-        on_device = jax.device_put(inputs, self._shared)
+        on_device = jax.device_put(inputs, self.shared)
         choices, row = self._begin(on_device, group.actors)
         number, carry, timestep = group.actors.number, group.actors.carry, group.timestep
         signals, outcomes = _pack(timestep), []

@@ -118,6 +118,9 @@ class _Session:
         self, state: RunState, count: int, is_new: bool
     ) -> tuple[RunState, dict[str, float]]:
         seconds, first = dict.fromkeys(self.runner.phases, 0.0), int(state.updates)
+        if self.runner.mesh is None:
+            # As it will be after an update, which would otherwise compile twice.
+            state = jax.device_put(state, self.runner.collectors[0].shared)
         for update in range(first, first + count):
             (rollout, acting), watch = self._next_rollout(state, update)
             rollout = self._to_learner(rollout)
@@ -134,7 +137,10 @@ class _Session:
 
     def _next_rollout(self, state: RunState, update: int) -> tuple[PyTree, Stopwatch]:
         def inputs(params: PyTree, update: int) -> Inputs:
-            return Inputs(local_copy(params), local_copy(state.origin), np.int32(update))
+            arrays = (params, state.origin)
+            if self.config.policy_lag or jax.process_count() > 1:  # Acting has fewer devices.
+                arrays = local_copy(arrays)
+            return Inputs(*arrays, np.int32(update))
 
         if not self.config.policy_lag:
             return self._collect(inputs(state.acting_params, update)), Stopwatch()

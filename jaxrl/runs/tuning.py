@@ -1,6 +1,8 @@
 """Setting up XLA's CPU backend for a run, before it starts."""
 
+import ctypes
 import os
+import platform
 import warnings
 
 import jax
@@ -15,6 +17,8 @@ from jaxrl.runs.configs import load_config
 # Up to this many multiplications per layer and gradient step (512 rows of 64 x 64), handing work
 # to another thread takes longer than doing it.
 _SMALL_LAYER = 2**21
+
+_M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
 
 _applied: tuple[int, bool] | None = None
 
@@ -56,3 +60,14 @@ def tune_cpu(config: BaseConfig | ConfigSource, *, num_runs: int = 1) -> None:
     )
     if num_devices > 1 and not has_count:
         jax.config.update("jax_num_cpu_devices", num_devices)
+    if settings.network in ("nature_cnn", "impala_cnn"):
+        _keep_freed_memory()
+
+
+def _keep_freed_memory() -> None:
+    """glibc hands large blocks back to the kernel, so every update would fault them in again."""
+    is_set = any(name.startswith(("MALLOC_", "GLIBC_TUNABLES")) for name in os.environ)
+    if platform.libc_ver()[0] == "glibc" and not is_set:
+        # The heaps of further arenas are too small for those blocks.
+        for option, value in ((_M_TRIM_THRESHOLD, 2**30), (_M_MMAP_MAX, 0), (_M_ARENA_MAX, 1)):
+            ctypes.CDLL(None).mallopt(option, value)
