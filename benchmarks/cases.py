@@ -80,6 +80,12 @@ SUITES = {
             7_000_000,
             (Entrant("jaxrl", "whole", variant="fit"), Entrant("bare train", "whole")),
         ),
+        "sweep": Case(
+            "ppo/cartpole",
+            500_000,
+            (Entrant("jaxrl", "commands", variant="sweep"), Entrant("32 commands", "commands")),
+            seeds=32,
+        ),
         "scaling": Case(
             "ppo/breakout",
             819_200,

@@ -1,6 +1,7 @@
 """A run's Orbax checkpoints, each a table of named arrays that one host writes and reads."""
 
 import contextlib
+import importlib
 import math
 import tempfile
 import time
@@ -154,10 +155,12 @@ def _on_disk(path: Path) -> Iterator[Path]:
             yield Path(temporary).resolve() / path.name
 
 
-def _checkpointer() -> Any:
-    import orbax.checkpoint as ocp  # It takes seconds, and errors should be quick.
+def load_orbax() -> Any:
+    return importlib.import_module("orbax.checkpoint")  # It is slow, and errors should be quick.
 
-    host = jax.process_index()
+
+def _checkpointer() -> Any:
+    ocp, host = load_orbax(), jax.process_index()
     alone = ocp.options.MultiprocessingOptions(primary_host=host, active_processes={host})
     handler = ocp.PyTreeCheckpointHandler(multiprocessing_options=alone)
     return ocp.Checkpointer(handler, multiprocessing_options=alone)

@@ -3,6 +3,7 @@
 import contextlib
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -22,7 +23,7 @@ class Journal(contextlib.ExitStack):
     def __init__(self, folder: Path, config: BaseConfig, keep: int) -> None:
         super().__init__()
         self._folder, self._config, self._keep = folder, config, keep
-        self._saving: Future[None] | None = None
+        self._saving: Future[Any] | None = None
 
     def hold(self, record: Record) -> tables.Arrays:
         """Claim the folder, and read its latest checkpoint, if any. A run in it is not changed."""
@@ -43,6 +44,8 @@ class Journal(contextlib.ExitStack):
     def log(self, row: Row) -> None:
         self._lock.check()
         self._logs.add(row)
+        if self._saving is None:  # Importing Orbax takes seconds, which can pass during training.
+            self._saving = self._writer.submit(checkpoints.load_orbax)
 
     def save(self, step: int, state: RunState, history: History) -> None:
         """Start writing a checkpoint, once the one before is written."""
