@@ -47,8 +47,8 @@ SUITES = {
     "host": {
         "tiny-seaquest": Case(
             "a2c/atari",
-            32_000,
-            (Entrant("jaxrl", "host", variant="tiny"), Entrant("bare pool", "envpool")),
+            24_000,
+            (Entrant("jaxrl", "host", variant="tiny"),),  # The bare pool runs inside it.
             {"network": "mlp"},
         ),
         "a2c-seaquest": Case("a2c/atari", 6_400, ATARI),
@@ -88,7 +88,7 @@ SUITES = {
         ),
         "scaling": Case(
             "ppo/breakout",
-            819_200,
+            409_600,
             (
                 Entrant("2 devices", "processes", changes={"num_devices": 2}, variant="1"),
                 Entrant("2 processes", "processes", changes={"num_devices": 2}, variant="2"),

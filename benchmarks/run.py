@@ -21,6 +21,7 @@ from report import hidden_by_lag, table
 
 HERE = Path(__file__).parent
 FORMAT_VERSION = 1
+_UNMEASURED = {"compile_seconds": None, "peak_mib": None, "returns": []}
 
 
 def settings_for(case: Case, steps: int | None) -> dict[str, Any]:
@@ -110,7 +111,10 @@ def main() -> None:
             for who in entrants[name]:
                 print(f"repeat {repeat + 1}/{args.repeats}: {name}, {who.label}", file=sys.stderr)
                 run = measure(pythons[who.venv], who, settings[name], seeds)
-                runs.append({"case": name, "library": who.label, "repeat": repeat, **run})
+                rivals, which = run.pop("rivals", {}), {"case": name, "repeat": repeat}
+                runs.append(which | {"library": who.label} | run)
+                for label, speed in rivals.items():
+                    runs.append(which | _UNMEASURED | {"library": label, "steps_per_second": speed})
                 args.output.write_text(json.dumps(results | {"runs": runs}, indent=2) + "\n")
     print(table(runs))
     if "lag" in settings:

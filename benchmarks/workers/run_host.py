@@ -7,13 +7,14 @@ import flax.linen as nn
 import gymnasium
 import jax
 import numpy as np
-from common import WARM_UP, finish, peak_mib, read_job, variant
+from common import WARM_UP, finish, peak_mib, read_job, timed, variant
 
 import jaxrl
 from jaxrl.core.records import HostEnv
 from jaxrl.envs import make_env
 
 WAIT_SECONDS = 0.005
+STEPS_PER_TURN = 50
 
 
 class Tiny(nn.Module):
@@ -30,14 +31,41 @@ class Waiting(gymnasium.Wrapper):
         return super().step(action)
 
 
+class BarePool:
+    """envpool alone, with random actions that are drawn beforehand."""
+
+    def __init__(self, name: str, count: int, options: dict[str, Any]) -> None:
+        import envpool
+
+        options = options | {"episodic_life": False}  # as in jaxrl's pool
+        self.pool = envpool.make(name, "gymnasium", num_envs=count, **options)
+        self.pool.reset()
+        self.rng, self.count, self.steps, self.seconds = np.random.default_rng(0), count, 0, 0.0
+
+    def take_turn(self) -> None:
+        shape = (STEPS_PER_TURN, self.count)
+        actions = self.rng.integers(self.pool.action_space.n, size=shape, dtype=np.int32)
+        self.seconds += timed(lambda: [self.pool.step(row)[1] for row in actions])[1]
+        self.steps += actions.size
+
+
 class Clocked(HostEnv):
-    def __init__(self, env: HostEnv) -> None:
-        self.env, self.spec, self.times = env, env.spec, []
+    """A `rival` takes turns with it, off the clock, so that both meet the same busy spells."""
+
+    def __init__(self, env: HostEnv, rival: BarePool | None) -> None:
+        self.env, self.spec, self.rival, self.times = env, env.spec, rival, []
 
     def open(self, seeds: list[int]) -> Any:
         pool = self.env.open(seeds)
         step = pool.step
-        pool.step = lambda action: (self.times.append(time.perf_counter()), step(action))[1]
+
+        def clocked_step(action: Any) -> Any:
+            self.times.append(time.perf_counter() - (self.rival.seconds if self.rival else 0))
+            if self.rival and len(self.times) % STEPS_PER_TURN == 0:
+                self.rival.take_turn()
+            return step(action)
+
+        pool.step = clocked_step
         return pool
 
 
@@ -47,13 +75,17 @@ if variant() == "waiting":
     config = jaxrl.load_config(config, env=f"gymnasium:{config.env}")
 # One more rollout, whose first step stops the clock.
 updates = WARM_UP + config.num_updates + 1
-config = jaxrl.load_config(config, total_steps=updates * config.steps_per_update, num_logs=updates)
+rows = min(updates, 25)  # `phases` covers the timed updates exactly only with a row for each.
+config = jaxrl.load_config(config, total_steps=updates * config.steps_per_update, num_logs=rows)
 jaxrl.tune_cpu(config)
 source = config.env
 if variant() == "waiting":
     source = lambda: Waiting(gymnasium.make(settings["env"]))  # noqa: E731
-env = Clocked(make_env(source, config.env_options))
-network = Tiny() if variant() == "tiny" else None
+network = rival = None
+if variant() == "tiny":
+    name = config.env.removeprefix("envpool:")
+    network, rival = Tiny(), BarePool(name, config.num_envs, dict(config.env_options))
+env = Clocked(make_env(source, config.env_options), rival)
 train = getattr(jaxrl, config.algorithm).make_train(config, env=env, network=network)
 metrics = jax.device_get(train(jax.random.key(seed)).metrics)
 
@@ -63,9 +95,9 @@ seconds = phases["time/learn"] if variant() == "learn" else starts[-1] - starts[
 finish(
     ["jaxrl", "jax", "flax", "optax", "gymnasium"] + ["envpool"] * ("envpool:" in config.env),
     device=jax.devices()[0].device_kind,
-    steps_per_second=(settings["total_steps"] - int(np.sum(metrics["episodes"][measured])))
-    / seconds,
+    steps_per_second=(settings["total_steps"] - int(metrics["episodes"][WARM_UP:].sum())) / seconds,
     peak_mib=peak_mib(),
     seconds=seconds,
     phases=phases,
+    rivals={"bare pool": rival.steps / rival.seconds} if rival and rival.steps else {},
 )

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import optax
 from jax import lax
+from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Bool, Float, PRNGKeyArray, PyTree
 
 from jaxrl.core.config import BaseConfig
@@ -173,7 +174,11 @@ class Agent(Generic[ConfigT]):
         else:
             like = jax.eval_shape(measure, Columns(starts[0], width))
             totals, _ = lax.scan(add, jax.tree.map(jnp.zeros_like, like), starts)
-        gradients, means = sum_devices(totals, self.axis_name)
+        if self.axis_name is not None:
+            # As one vector, because between CPU processes each array is an exchange of its own.
+            flat, unravel = ravel_pytree(totals)
+            totals = unravel(sum_devices(flat, self.axis_name))
+        gradients, means = totals
         updates, optimizer_state = self.optimizer.update(gradients, state.optimizer_state, weights)
         params = state.params._replace(weights=optax.apply_updates(weights, updates))
         return state._replace(params=params, optimizer_state=optimizer_state), means

@@ -80,6 +80,7 @@ class Collector:
         self.keeps_observations = keeps_observations
         mesh = Mesh(np.array(devices), (AXIS,))
         self.shared, self._by_env = NamedSharding(mesh, SHARED), NamedSharding(mesh, BY_ENV)
+        self._is_remote = len(devices) > 1 or devices[0].platform != "cpu"
 
         def program(function: Any, inputs: Any, outputs: Any, **options: Any) -> Any:
             mapped = per_device(function, mesh if len(devices) > 1 else None, inputs, outputs)
@@ -101,14 +102,16 @@ class Collector:
         self, group: Group, inputs: Inputs, stop: threading.Event, watch: Stopwatch
     ) -> Rollout:
         """The next rollout of `group`. Setting `stop` abandons it."""
-        on_device = jax.device_put(inputs, self.shared)
+        on_device = jax.device_put(inputs, self.shared) if self._is_remote else inputs
         choices, row = self._begin(on_device, group.actors)
         number, carry, timestep = group.actors.number, group.actors.carry, group.timestep
         signals, outcomes = _pack(timestep), []
         for _ in range(self.config.rollout_length):
             if stop.is_set():
                 raise CancelledError
-            now = (number, jax.device_put(timestep.observation, self._by_env), signals)
+            now = (number, timestep.observation, signals)
+            if self._is_remote:  # On a CPU, the call itself takes a NumPy array for less.
+                now = jax.device_put(now, self._by_env)
             watch.lap("transfer")
             choices, row, carry, action = self._act(choices, row, carry, on_device, now)
             action = np.asarray(action)

@@ -27,7 +27,8 @@ def tune_cpu(config: BaseConfig | ConfigSource, *, num_runs: int = 1) -> None:
     """Make JAX's CPU backend fast for `config`, as `jaxrl train` does. Call it before using JAX.
 
     It allows 512-bit vectors, keeps a small network on one thread, and makes as many CPU devices
-    as `config.num_devices` asks for. With `num_runs`, it makes one per core for `map_runs`.
+    as `config.num_devices` asks for. With `num_runs`, it makes one per core for `map_runs`. For
+    a host environment, it has the C library keep freed memory for the next update.
     It lasts for the whole process, and leaves alone whatever you have set yourself.
     """
     global _applied
@@ -60,7 +61,7 @@ def tune_cpu(config: BaseConfig | ConfigSource, *, num_runs: int = 1) -> None:
     )
     if num_devices > 1 and not has_count:
         jax.config.update("jax_num_cpu_devices", num_devices)
-    if settings.network in ("nature_cnn", "impala_cnn"):
+    if is_on_host(settings.env):
         _keep_freed_memory()
 
 
