@@ -179,6 +179,14 @@ def test_microbatches_change_only_rounding(algorithm, recurrent):
     assert_close((parts.policy, parts.metrics), (whole.policy, whole.metrics), 1e-4)
 
 
+def test_large_observations_take_two_passes_to_the_same_update(monkeypatch):
+    train = lambda: jaxrl.a2c.make_train(small(jaxrl.a2c, recurrent="gru"))(KEY)  # noqa: E731
+    joined = train()
+    monkeypatch.setattr("jaxrl.learning.agent._LARGE_OBSERVATION", 0)
+    apart = train()
+    assert_close((apart.policy, apart.metrics), (joined.policy, joined.metrics), 1e-4)
+
+
 def test_every_float_setting_can_be_traced(algorithm):
     config = small(algorithm, **NORMALISED)
     floats = [name for name, x in dataclasses.asdict(config).items() if isinstance(x, float)]
