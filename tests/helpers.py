@@ -178,7 +178,8 @@ def member(tree, index):
 
 def clean_environment():
     is_quick = os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] == "1"
-    dropped = {"PJRT_NPROC"} if is_quick else {"PJRT_NPROC", "XLA_FLAGS"}
+    dropped = {"PJRT_NPROC", "MPLBACKEND"}  # Importing envpool sets the second.
+    dropped |= set() if is_quick else {"XLA_FLAGS"}
     return {k: v for k, v in os.environ.items() if k not in dropped}
 
 

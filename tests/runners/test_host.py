@@ -67,18 +67,25 @@ def leaves_nothing():
 def test_both_runners_give_the_same_run(algorithm, changes):
     options = {"max_steps_in_episode": 14}
     config = small(algorithm, 5, num_logs=2, env_options=options, learning_rate=0.01, **changes)
-    alone = algorithm.make_train(config)(KEY)
     tested = dataclasses.replace(config, test_env="same", num_test_envs=3)
     compiled = algorithm.make_train(tested)(KEY)
     hosted = algorithm.make_train(tested, env=OnHost(options), test_env=OnHost({}, 4))(KEY)
 
-    assert_same(compiled.policy, alone.policy)
-    assert_same({name: compiled.metrics[name] for name in alone.metrics}, alone.metrics)
     assert_close(hosted.policy, compiled.policy)
     assert_close(untimed(hosted.metrics), compiled.metrics, 1e-4)
     assert (
         compiled.metrics["episode_length"].max() <= 14 < compiled.metrics["test/episode_length"][-1]
     )
+
+
+@pytest.mark.optimized  # Unoptimised programs round differently from each other.
+def test_a_test_group_leaves_a_compiled_run_unchanged(algorithm):
+    alone, tested = (
+        algorithm.make_train(small(algorithm, test_env=name, **NORMALISED))(KEY)
+        for name in ("", "same")
+    )
+    assert_same(tested.policy, alone.policy)
+    assert_same({name: tested.metrics[name] for name in alone.metrics}, alone.metrics)
 
 
 def test_a_lagged_actor_is_exactly_one_update_behind():

@@ -24,6 +24,7 @@ def finished(tmp_path_factory):
     return config, folder, jaxrl.fit(config, folder)
 
 
+@pytest.mark.optimized  # Unoptimised programs round differently from each other.
 def test_fit_matches_train_and_stores_the_run(algorithm, tmp_path, compiles, capsys):
     config = small(
         algorithm,
@@ -104,6 +105,7 @@ def test_a_checkpoint_restores_onto_other_device_counts(finished, tmp_path, monk
     assert_close((result.policy, result.metrics), (expected.policy, expected.metrics), 1e-4)
 
 
+@pytest.mark.optimized  # Unoptimised programs round differently from each other.
 def test_raising_total_steps_extends_a_run(tmp_path):
     short = small(jaxrl.a2c, 10, num_logs=2, anneal_learning_rate=False)
     long = dataclasses.replace(short, total_steps=30 * 64)
