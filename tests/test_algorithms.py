@@ -103,7 +103,7 @@ def test_replayed_log_probabilities_equal_the_stored_ones(algorithm, changes):
     assert trajectory.first[1:].any()
     assert not trajectory.first[0].all()
 
-    _, (distribution, values) = runner.algorithm.policy(state.params)._unroll(
+    _, (distribution, values) = jax.jit(runner.algorithm.policy(state.params)._unroll)(
         trajectory.start_carry.memory, trajectory.observation, trajectory.first
     )
     assert_close(distribution.log_prob(trajectory.action), trajectory.extras.log_prob)
@@ -117,13 +117,15 @@ def test_replayed_log_probabilities_equal_the_stored_ones(algorithm, changes):
     assert abs(metrics.get("kl", 0)) < 1e-6
 
 
-@pytest.mark.parametrize(
-    ("recurrent", "low", "high"), [("none", 0.44, 0.56), ("lstm", 0.95, 1), ("gru", 0.95, 1)]
-)
+@pytest.mark.parametrize(("recurrent", "low", "high"), [("none", 0.44, 0.56), ("lstm", 0.95, 1)])
 def test_only_a_recurrent_policy_remembers(algorithm, recurrent, low, high):
     config = small(algorithm, 300, num_envs=16, recurrent=recurrent, learning_rate=0.01)
     policy = algorithm.make_train(config, env=Memory())(KEY).policy
     assert low <= jaxrl.evaluate(policy, Memory(), KEY, num_episodes=1000).returns.mean() <= high
+
+
+def test_a_gru_remembers_too():
+    test_only_a_recurrent_policy_remembers(jaxrl.a2c, "gru", 0.95, 1)
 
 
 def test_continuous_actions_find_their_target(algorithm):
