@@ -21,7 +21,7 @@ from jaxrl.runs.progress import Progress
 from jaxrl.runs.signals import StopRequest
 from jaxrl.runs.tables import Arrays
 
-CHUNK_SECONDS = 0.5
+_CHUNK_SECONDS = 0.5
 
 
 Callback = Callable[[Row], object]
@@ -43,6 +43,11 @@ class Cadence(NamedTuple):
             return None if is_off else checked(name, value, int, at_least=1)
 
         return Cadence(*map(check, self._fields, self))
+
+
+def next_chunk(count: int, seconds: float) -> int:
+    """Chunks end at any update without changing the result, so size them by the last one's time."""
+    return max(1, int(count * _CHUNK_SECONDS / max(seconds, 1e-6)))
 
 
 def row_of(step: int, summary: Summary, test_summary: Summary | None) -> Row:
@@ -88,7 +93,7 @@ class Job:
                 eval_step = self._next_multiple(self.cadence.eval_every_steps)
                 save_step = min(eval_step, self._next_multiple(self.cadence.checkpoint_every_steps))
                 count = min(chunk, (min(log_step, save_step) - self.step) // self.per_update)
-                is_new = self.step == (self.rows[-1]["step"] if self.rows else 0)
+                is_new = self.step == self.history.logged_until
                 advanced = None
                 with stop.abandoning(may_abandon):
                     advanced = advance(self.state, count, is_new)
@@ -127,8 +132,7 @@ class Job:
         if self.rows and self.rows[-1]["step"] == self.step:
             self.journal.log(self.rows[-1])
         self.journal.check()
-        # Chunks end at any update without changing the result, so size them by the clock.
-        chunk = max(1, int(count * CHUNK_SECONDS / max(now - started, 1e-6)))
+        chunk = next_chunk(count, now - started)
         return chunk, now - saved_at >= 60 * self.cadence.checkpoint_every_minutes
 
     def _evaluate(self) -> Row:

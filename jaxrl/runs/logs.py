@@ -44,6 +44,11 @@ class History(NamedTuple):
 
         return cls(read("metrics", names), read("evaluations", EVALUATION))
 
+    @property
+    def logged_until(self) -> int:
+        """The step at which the open log interval began."""
+        return int(self.rows[-1]["step"]) if self.rows else 0
+
     def to_arrays(self) -> Arrays:
         tables = {"metrics": self.rows, "evaluations": self.evaluations}
         return {f"{t}.{n}": x for t, rows in tables.items() for n, x in to_columns(rows).items()}

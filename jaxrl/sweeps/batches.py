@@ -28,7 +28,7 @@ from jaxrl.runners.summary import log_ends
 from jaxrl.runners.training import with_traced
 from jaxrl.runs import tables
 from jaxrl.runs.folder import Record
-from jaxrl.runs.job import CHUNK_SECONDS, row_of
+from jaxrl.runs.job import next_chunk, row_of
 from jaxrl.runs.journal import Journal
 from jaxrl.runs.logs import History
 from jaxrl.runs.progress import Progress
@@ -104,8 +104,8 @@ class Batches:
         while update < ends[-1] and not stop.number and any(run.is_live for run in runs):
             end, started = int(ends[np.searchsorted(ends, update, "right")]), time.monotonic()
             count = min(chunk, end - update)
-            rows = next(run.history.rows for run in runs if run.is_live)
-            is_new = update * self.per_update == (rows[-1]["step"] if rows else 0)
+            history = next(run.history for run in runs if run.is_live)
+            is_new = update * self.per_update == history.logged_until
             before = state
             state = self._advance(mesh, state, floats, np.int32(count), np.bool_(is_new))
             diverged_at, *summaries = jax.device_get(
@@ -125,7 +125,7 @@ class Batches:
                     run.history.rows.append(row)
                     run.journal.log(row)
             update, now = update + count, time.monotonic()
-            chunk = max(1, int(count * CHUNK_SECONDS / max(now - started, 1e-6)))
+            chunk = next_chunk(count, now - started)
             if is_timed:
                 bar.update(len(runs) * step, float(np.mean(returns or math.nan)))
             else:
