@@ -26,8 +26,8 @@ def export(policy: Policy, path: str | os.PathLike[str], *, greedy: bool = False
     """Write `policy`, with its normaliser, to a zip file that `docs/export.md` describes."""
     check_params(policy)
     greedy, file = checked("greedy", greedy, bool), as_file(path, "path")
-    if file.exists() and not zipfile.is_zipfile(io.BytesIO(file.read_bytes())):
-        raise ConfigError(f"path {file} is some other file; choose a name that ends in .zip")
+    if file.exists() and not _is_export(file.read_bytes()):
+        raise ConfigError(f"path {file} is some other file; choose a new name")
     leaves, structure = jax.tree.flatten(policy.initial_carry())
 
     def act(observation: PyTree, carry: tuple[Array, ...], key: Array) -> PyTree:
@@ -56,6 +56,13 @@ def export(policy: Policy, path: str | os.PathLike[str], *, greedy: bool = False
         for name, (function, arguments) in programs.items():
             archive.writestr(name, _serialized(function, arguments))
     write_whole(file, buffer.getvalue())
+
+
+def _is_export(data: bytes) -> bool:
+    try:
+        return "policy.json" in zipfile.ZipFile(io.BytesIO(data)).namelist()
+    except zipfile.BadZipFile:
+        return False
 
 
 def _serialized(function: Any, arguments: Any) -> bytearray:

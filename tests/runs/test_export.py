@@ -89,3 +89,7 @@ def test_the_command_and_a_stored_export_give_the_stored_runs_actions(tmp_path, 
         assert main(["export", str(run), "-o", str(tmp_path / name)]) == 2
         assert cause in capsys.readouterr().err
     assert (tmp_path / "notes").read_text() == "mine"
+    with zipfile.ZipFile(tmp_path / "data.zip", "w") as archive:
+        archive.writestr("notes", "mine")
+    assert main(["export", str(run), "-o", str(tmp_path / "data.zip")]) == 2
+    assert main(["export", str(run), "-o", str(output)]) == 0
