@@ -7,7 +7,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from jaxrl import a2c, extend, impala, networks, ops, ppo
+    from jaxrl import a2c, amigo, extend, impala, networks, ops, ppo
     from jaxrl.core.errors import ConfigError, DivergedError
     from jaxrl.core.records import Result
     from jaxrl.networks.policy import Policy
@@ -35,6 +35,7 @@ __all__ = [
     "Scores",
     "Sweep",
     "a2c",
+    "amigo",
     "evaluate",
     "export",
     "extend",

@@ -118,4 +118,4 @@ def make_train(
     if not isinstance(config, Config):
         raise ConfigError(f"config is {config!r}, but must be an instance of your own Config")
     own = Own(env, test_env, network, optimizer)
-    return training.make_train(type(config), config, own, axis_name)
+    return training.build_train(type(config), config, own, axis_name)

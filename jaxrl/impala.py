@@ -103,20 +103,4 @@ class IMPALA(Agent[Config]):
         return self.observe(state, trajectory), metrics
 
 
-def make_train(
-    config: Config | ConfigSource,
-    *,
-    env: Any = None,
-    test_env: Any = None,
-    network: Any = None,
-    optimizer: Any = None,
-    axis_name: str | None = None,
-) -> training.Train:
-    """Return `train(key, **float_settings) -> Result`, a whole IMPALA run as one function.
-
-    `config` is a `Config`, a dict of its fields, a TOML path or a preset name. `env` and
-    `test_env` take your own gymnax environment, or a function that builds a Gymnasium one;
-    `network` a Flax module; and `optimizer` an Optax transformation. `axis_name` makes one
-    data-parallel learner out of the replicas of your own `jax.pmap`.
-    """
-    return training.make_train(Config, config, Own(env, test_env, network, optimizer), axis_name)
+make_train = training.make_train_for(Config)

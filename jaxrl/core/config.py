@@ -10,7 +10,7 @@ from jaxrl.core.settings import setting, settings_of
 
 MAX_INT32 = 2**31 - 1
 
-ALGORITHMS = ("a2c", "ppo", "impala")
+ALGORITHMS = ("a2c", "ppo", "impala", "amigo")
 OWN_ALGORITHMS: dict[str, type["BaseConfig"]] = {}  # those that this process has defined
 
 
@@ -62,13 +62,13 @@ class BaseConfig:
     seed: int = setting(0, "Seed of `fit` and the command line.", at_least=0, at_most=2**32 - 1)
 
     network: str = setting(
-        "mlp", "The torso.", choices=("mlp", "minatar_cnn", "nature_cnn", "impala_cnn")
+        "mlp", "The torso.", choices=("mlp", "minatar_cnn", "nature_cnn", "impala_cnn", "maze_cnn")
     )
     hidden_sizes: tuple[int, ...] = setting(
-        (64, 64), "Widths of the dense layers of `mlp` and `minatar_cnn`.", at_least=1
+        (64, 64), "Widths of the dense layers of `mlp`, `minatar_cnn` and `maze_cnn`.", at_least=1
     )
     activation: str = setting(
-        "tanh", "Their nonlinearity.", choices=("tanh", "relu", "elu", "gelu", "swish")
+        "tanh", "The nonlinearity of the first two.", choices=("tanh", "relu", "elu", "gelu", "swish")
     )
     compute_dtype: str = setting(
         "float32",

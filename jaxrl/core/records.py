@@ -2,6 +2,7 @@
 
 import abc
 import dataclasses
+from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
 
 import jax
@@ -34,6 +35,14 @@ class Packed:
 
     def __or__(self, other: "Packed") -> "Packed":
         return Packed(jnp.concatenate([self.array, other.array]), self.names + other.names)
+
+
+def total(name: str, per: str = "") -> str:
+    """The key of a metric that is summed over a log interval, where others are averaged.
+
+    With `per`, the sum is then divided by another total, or by "episodes".
+    """
+    return f"{name}:{per}"
 
 
 class TimeStep(NamedTuple):
@@ -95,6 +104,7 @@ class Parts(NamedTuple):
     network: Any = None  # the user's Flax module
     optimizer: Any = None  # the user's Optax transformation
     axis_name: str | None = None  # the devices that `learn` reduces over
+    time_limit: int | None = None  # of an episode; 0 if unknown, and None if nothing is played
 
 
 class CompiledEnv(Protocol):
@@ -120,6 +130,9 @@ class Pool(Protocol):
     def step(self, action: Any) -> TimeStep:
         """Step each environment, or reset it where its previous timestep was the `last`."""
 
+    def interrupt(self, which: Any) -> None:
+        """Have the next step reset these environments too."""
+
     def close(self) -> None:
         """Free every thread and process."""
 
@@ -129,6 +142,7 @@ class HostEnv(abc.ABC):
 
     spec: Spec
     bytes_per_env: int = 0
+    time_limit: int = 0  # if known
 
     @abc.abstractmethod
     def open(self, seeds: list[int]) -> Pool:
@@ -140,6 +154,9 @@ class Algorithm(Protocol):
 
     The learner's state has a field `params`, with all that `act` and `policy` need.
     """
+
+    # From one actor's carry and its next timestep: whether to end the episode there.
+    interrupts: Callable[[Any, TimeStep], Array] | None
 
     def init(self, key: PRNGKeyArray) -> Any:
         """The learner's first state."""
@@ -153,7 +170,10 @@ class Algorithm(Protocol):
         """Action, carry and extras, for one step of one environment."""
 
     def learn(self, state: Any, trajectory: Trajectory, key: PRNGKeyArray) -> tuple[Any, Packed]:
-        """One update. Metrics are means over all devices' valid rows, and include `loss`."""
+        """One update. Metrics are means over all devices' valid rows, and include `loss`.
+
+        One whose key is from `total` is a sum over all devices.
+        """
 
     def policy(self, params: PyTree) -> Any:
         """The policy to hand to the user."""

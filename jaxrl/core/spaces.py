@@ -73,6 +73,7 @@ class Codes:
 Space = Discrete | MultiDiscrete | Box
 
 ACTION_MASK = "action_mask"
+CELL_SIZES = (11, 6, 4)  # how many objects, colours and states a maze has
 
 
 @dataclasses.dataclass(frozen=True)

@@ -70,6 +70,8 @@ def replay(policy: Policy, trajectory: Trajectory) -> Outputs:
 class Agent(Generic[ConfigT]):
     """Acting, normalisers and gradient steps. It holds no arrays, and every method is pure."""
 
+    interrupts: Callable[[Any, TimeStep], Array] | None = None
+
     def __init__(self, config: ConfigT, parts: Parts) -> None:
         self.config = config
         self.spec = parts.spec

@@ -12,6 +12,7 @@ from jaxrl.networks.actions import distribution_of
 from jaxrl.networks.cores import Core, blank_memory
 from jaxrl.networks.interface import Inputs, Network, Outputs
 from jaxrl.networks.layers import Linear
+from jaxrl.networks.mazes import MazeCNN
 from jaxrl.ops.distributions import Distribution
 
 
@@ -22,6 +23,11 @@ class ActorCritic(Network):
     action_space: Space
     recurrent: str
     recurrent_size: int
+
+    @property
+    def _takes_codes(self) -> bool:
+        """Whether a maze's cells should come as integers, and not one-hot."""
+        return all(isinstance(torso, MazeCNN) for torso in self.torsos.values())
 
     @nn.nowrap
     def initial_carry(self) -> PyTree:

@@ -10,17 +10,18 @@ from jaxtyping import PRNGKeyArray, PyTree
 
 from jaxrl.core.config import BaseConfig
 from jaxrl.core.errors import ConfigError, one_line
-from jaxrl.core.spaces import Box, Spec
+from jaxrl.core.spaces import Box, Codes, Spec
 from jaxrl.networks.actions import form_of
 from jaxrl.networks.actor_critic import ActorCritic, FeedForward
 from jaxrl.networks.interface import Inputs, Network
+from jaxrl.networks.mazes import MazeCNN
 from jaxrl.networks.policy import Policy, encode
 from jaxrl.networks.torsos import MLP, ImpalaCNN, MinAtarCNN, NatureCNN, channels_last
 
 _FORMS = "return features [N, F] or a pair (logits or mean [N, A], value [N])"
 
 _SMALLEST_IMAGE = {"minatar_cnn": 3, "nature_cnn": 36, "impala_cnn": 1}
-_FRAMES_IN_CACHE = {"nature_cnn": 64, "impala_cnn": 8}
+_FRAMES_IN_CACHE = {"nature_cnn": 64, "impala_cnn": 8, "maze_cnn": 200}
 
 
 def build_network(config: BaseConfig, spec: Spec, module: nn.Module | None = None) -> Network:
@@ -58,6 +59,14 @@ def _named_torso(config: BaseConfig, spec: Spec) -> nn.Module:
     name, activation, dtype = config.network, getattr(nn, config.activation), config.compute_dtype
     if name == "mlp":
         return MLP(config.hidden_sizes, activation, dtype=dtype)
+    if name == "maze_cnn":
+        spaces = spec.observation if isinstance(spec.observation, dict) else {}
+        if not all(isinstance(spaces.get(part), Codes) for part in ("grid", "carried")):
+            raise ConfigError(
+                "network = 'maze_cnn' needs a grid: or minigrid: maze, but this environment gives "
+                f"{spec.observation}; use network = 'mlp'"
+            )
+        return MazeCNN(config.hidden_sizes, dtype=dtype)
     shape = spec.observation.shape if isinstance(spec.observation, Box) else ()
     if len(shape) == 3 and name != "minatar_cnn":
         shape = jax.eval_shape(lambda: channels_last(spec.blank_observation(1))).shape[1:]
@@ -116,8 +125,9 @@ def check_params(policy: Policy) -> None:
     """Refuse the stacked policies of a mapped run, which would fail deep inside Flax."""
     if not isinstance(policy, Policy):
         raise ConfigError(f"policy is a {type(policy).__name__}; pass result.policy")
-    like = jax.eval_shape(lambda: init_weights(policy.network, policy.spec, jax.random.key(0)))
-    if _shapes(like) != _shapes(policy.params.weights):
+    actor = policy._actor
+    like = jax.eval_shape(lambda: init_weights(actor.network, actor.spec, jax.random.key(0)))
+    if _shapes(like) != _shapes(actor.params.weights):
         raise ConfigError(
             "policy holds the weights of several runs; map over them with jax.vmap, or pick one "
             "with jax.tree.map(lambda x: x[0], policy)"
@@ -127,7 +137,7 @@ def check_params(policy: Policy) -> None:
 def _blank_arguments(network: Network, spec: Spec, steps: int, envs: int) -> tuple[PyTree, Inputs]:
     """A carry and inputs to initialise `network` on."""
     carry = jax.tree.map(lambda x: jnp.stack([x] * envs), network.initial_carry())
-    observation = encode(spec, spec.blank_observation(steps, envs))
+    observation = encode(spec, spec.blank_observation(steps, envs), None, network)
     return carry, Inputs(observation, jnp.ones((steps, envs), bool))
 
 

@@ -46,9 +46,15 @@ class Policy:
         """The critic's estimate for one observation, in normalised units if it trained on them."""
         return self._step(carry, self._checked(observation), jnp.array(False))[1].value
 
+    @property
+    def _actor(self) -> "Policy":
+        """The part that picks the actions, where a subclass has several."""
+        return self
+
     def _unroll(self, carry: PyTree, observation: PyTree, first: Array) -> tuple[PyTree, Outputs]:
         """Run over raw observations `[T, B, ...]`."""
-        inputs = Inputs(encode(self.spec, observation, self.params.observation_statistics), first)
+        statistics = self.params.observation_statistics
+        inputs = Inputs(encode(self.spec, observation, statistics, self.network), first)
         applied: PyTree = self.network.apply({"params": self.params.weights}, carry, inputs)
         carry, (distribution, value) = applied
         if self.spec.has_action_mask:
@@ -75,7 +81,7 @@ class Policy:
         return jax.tree.map(check, self.spec.observation, observation)
 
 
-def encode(spec: Spec, observation: PyTree, statistics: PyTree = None) -> PyTree:
+def encode(spec: Spec, observation: PyTree, statistics: PyTree = None, network: Network | None = None) -> PyTree:
     """What a network sees: discrete entries one-hot, and arrays normalised if asked."""
 
     def encode_array(
@@ -83,7 +89,7 @@ def encode(spec: Spec, observation: PyTree, statistics: PyTree = None) -> PyTree
     ) -> Array:
         if isinstance(space, Discrete):
             return jax.nn.one_hot(x, space.size, dtype=jnp.float32)
-        if isinstance(space, Codes):
+        if isinstance(space, Codes) and not getattr(network, "_takes_codes", False):
             parts = [x[..., i, None] == np.arange(size) for i, size in enumerate(space.sizes)]
             return jnp.concatenate(parts, -1, jnp.float32)
         if running is None:

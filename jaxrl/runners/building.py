@@ -50,7 +50,8 @@ def make_envs(config: BaseConfig, own: Own) -> Envs:
 
 def make_runner(config: BaseConfig, envs: Envs, own: Own, axis_name: str | None = None) -> Runner:
     """The environment's type picks the runner."""
-    parts = Parts(envs.train.spec, own.network, own.optimizer, axis_name)
+    time_limit = getattr(envs.train, "time_limit", 0)
+    parts = Parts(envs.train.spec, own.network, own.optimizer, axis_name, time_limit)
     if not isinstance(envs.train, HostEnv):
         return CompiledRunner(config, envs, parts)
     if axis_name is not None:

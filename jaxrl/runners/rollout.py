@@ -62,6 +62,14 @@ def choose(
     return Choice(now.observation, now.first, action, extras), carry
 
 
+def interrupted(algorithm: Algorithm, carry: PyTree, after: TimeStep) -> TimeStep:
+    """`after`, with the episodes terminated that the actors want to end there."""
+    if algorithm.interrupts is None:
+        return after
+    ends = jax.vmap(algorithm.interrupts)(carry, after)
+    return after._replace(terminated=after.terminated | ends, truncated=after.truncated & ~ends)
+
+
 def assemble(
     config: BaseConfig, start_carry: PyTree, actors: Actors, choices: Choice, outcomes: TimeStep
 ) -> tuple[Actors, Trajectory, Episodes]:
@@ -101,6 +109,7 @@ def rollout(
         env_action = jax.vmap(env.spec.env_action)(choice.action)
         env_keys = key_at(origin, STEP, actors.number, position)
         env_state, after = env.step(actors.env_state, actors.timestep.last, env_action, env_keys)
+        after = interrupted(algorithm, carry, after)
         actors = actors._replace(env_state=env_state, timestep=after, carry=carry)
         return actors, (choice, after._replace(observation=None))
 

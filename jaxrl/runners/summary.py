@@ -78,7 +78,10 @@ class Summary(NamedTuple):
         )
         added = jnp.where(self._is_per_episode, episodes.finished, episodes.rows)
         share = added / jnp.maximum(jnp.where(self._is_per_episode, total.episodes, total.rows), 1)
-        return total._replace(means=Packed(old + share * (new - old), self.means.names))
+        means = old + share * (new - old)
+        if (is_sum := np.char.count(self.means.names, ":") > 0).any():
+            means = jnp.where(is_sum, old + new, means)
+        return total._replace(means=Packed(means, self.means.names))
 
     def report(self, xp: Any = jnp, prefix: str = "") -> Metrics:
         """The count of episodes, and the means, with NaN for a mean of nothing.
@@ -88,7 +91,13 @@ class Summary(NamedTuple):
         is_per_episode = self._is_per_episode.reshape(-1, *[1] * self.rows.ndim)
         counts = xp.where(is_per_episode, self.episodes, self.rows)
         means = Packed(xp.where(counts > 0, self.means.array, xp.nan), self.means.names).unpack()
-        return {prefix + name: x for name, x in ({"episodes": self.episodes} | means).items()}
+        metrics = {"episodes": self.episodes}
+        for key, x in means.items():
+            name, _, per = key.partition(":")  # from `records.total`
+            if per:
+                x = xp.where(metrics[per] > 0, x / xp.maximum(metrics[per], 1), xp.nan)
+            metrics[name] = x
+        return {prefix + name: x for name, x in metrics.items()}
 
     @property
     def _is_per_episode(self) -> np.ndarray:

@@ -26,7 +26,47 @@ class Train(Protocol):
     def __call__(self, key: PRNGKeyArray, **hyperparameters: Any) -> Result: ...
 
 
-def make_train(
+class MakeTrain(Protocol):
+    def __call__(
+        self,
+        config: BaseConfig | ConfigSource,
+        *,
+        env: Any = None,
+        test_env: Any = None,
+        network: Any = None,
+        optimizer: Any = None,
+        axis_name: str | None = None,
+    ) -> Train: ...
+
+
+def make_train_for(config_class: type[BaseConfig]) -> MakeTrain:
+    """The public `make_train` of an algorithm."""
+
+    def make_train(
+        config: BaseConfig | ConfigSource,
+        *,
+        env: Any = None,
+        test_env: Any = None,
+        network: Any = None,
+        optimizer: Any = None,
+        axis_name: str | None = None,
+    ) -> Train:
+        """Return `train(key, **float_settings) -> Result`, a whole run as one function.
+
+        `config` is a `Config`, a dict of its fields, a TOML path or a preset name. `env` and
+        `test_env` take your own gymnax environment, or a function that builds a Gymnasium one;
+        `network` a Flax module; and `optimizer` an Optax transformation. `axis_name` makes one
+        data-parallel learner out of the replicas of your own `jax.pmap`.
+        """
+        return build_train(config_class, config, Own(env, test_env, network, optimizer), axis_name)
+
+    # So that it pickles by name, as a function of the algorithm's module.
+    make_train.__module__ = f"jaxrl.{config_class.algorithm}"
+    make_train.__qualname__ = "make_train"
+    return make_train
+
+
+def build_train(
     config_class: type[BaseConfig],
     source: BaseConfig | ConfigSource,
     own: Own,
@@ -68,7 +108,7 @@ def refuse_for_own_optimizer(settings: Iterable[str], own: Own) -> None:
 
 
 def _as_config(config_class: type[BaseConfig], source: BaseConfig | ConfigSource) -> BaseConfig:
-    if isinstance(source, config_class):
+    if isinstance(source, config_class) and source.algorithm == config_class.algorithm:
         return source
     algorithm, fields = (
         (source.algorithm, {}) if isinstance(source, BaseConfig) else read_fields(source)

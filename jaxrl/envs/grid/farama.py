@@ -22,6 +22,7 @@ def make_minigrid_env(name: str, options: Mapping[str, Any], num_workers: int) -
         raise missing_extra("a minigrid: env", "minigrid")
     env = GymnasiumEnv(partial(WholeMaze, name, max_steps, seed), {}, num_workers)
     env.spec = cells.maze_spec(*env.spec.observation["grid"].shape[:2])
+    env.time_limit = max_steps
     return env
 
 

@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import lax
 from jaxtyping import Array, Int, PRNGKeyArray, PyTree
 
 from jaxrl.core.config import MAX_INT32
@@ -16,6 +15,7 @@ from jaxrl.envs.grid import cells as c
 from jaxrl.envs.grid.cells import cell, colour_of, kind_of, state_of
 from jaxrl.envs.grid.layouts import MAZES
 from jaxrl.ops.masking import masked
+from jaxrl.ops.sparse import update_rows
 
 LEFT, RIGHT, FORWARD, PICK_UP, DROP, TOGGLE, DONE = range(7)
 
@@ -46,7 +46,7 @@ def maze_options(name: str, options: Mapping[str, Any]) -> tuple[int, int | None
 
 class GridWorld:
     def __init__(self, name: str, options: Mapping[str, Any]) -> None:
-        self.max_steps, self._seed = maze_options(name, options)
+        self.time_limit, self._seed = maze_options(name, options)
         self._draw = jax.jit(MAZES[name].draw, inline=True)
         self._shape = jax.eval_shape(lambda: self._draw(jax.random.key(0))).cells.shape
         self.spec = c.maze_spec(*self._shape)
@@ -59,8 +59,8 @@ class GridWorld:
         self, state: PyTree, last: Array, action: Array, keys: PRNGKeyArray
     ) -> tuple[PyTree, TimeStep]:
         state, won = jax.vmap(self._move)(state, action)
-        reward = jnp.where(won, 1 - 0.9 * jnp.float32(state.time) / self.max_steps, 0)
-        reward, won, late = masked((reward, won, (state.time >= self.max_steps) & ~won), ~last)
+        reward = jnp.where(won, 1 - 0.9 * jnp.float32(state.time) / self.time_limit, 0)
+        reward, won, late = masked((reward, won, (state.time >= self.time_limit) & ~won), ~last)
         state = self._restart(state, last, keys)
         return state, TimeStep(jax.vmap(self._observe)(state), reward, last, won, late)
 
@@ -72,17 +72,7 @@ class GridWorld:
 
     def _restart(self, state: State, last: Array, keys: PRNGKeyArray) -> State:
         """Draw mazes for the environments that need one, a few at a time, and for no others."""
-        count = len(last)
-
-        def restart_some(loop: tuple[State, Array]) -> tuple[State, Array]:
-            state, waiting = loop
-            (chosen,) = jnp.nonzero(waiting, size=min(count, _RESETS_AT_ONCE), fill_value=count)
-            new = jax.vmap(self._start)(keys[jnp.minimum(chosen, count - 1)])
-            return jax.tree.map(
-                lambda x, y: x.at[chosen].set(y, mode="drop"), (state, waiting), (new, False)
-            )
-
-        return lax.while_loop(lambda loop: loop[1].any(), restart_some, (state, last))[0]
+        return update_rows(last, state, lambda i: jax.vmap(self._start)(keys[i]), _RESETS_AT_ONCE)
 
     def _move(self, state: State, action: Array) -> tuple[State, Array]:
         """The state after `action`, and whether it wins."""

@@ -1,0 +1,8 @@
+"""AMIGo: a teacher sets goals in a maze, for a student that IMPALA trains (Campero et al., 2021)."""
+
+from jaxrl.amigo.config import Config
+from jaxrl.runners import training
+
+__all__ = ["Config", "make_train"]
+
+make_train = training.make_train_for(Config)

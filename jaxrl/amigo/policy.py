@@ -1,0 +1,94 @@
+"""Teacher and student as one policy, which sets its own goals as it plays."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from flax import struct
+from jax import lax
+from jaxtyping import Array, Bool, Float, PRNGKeyArray, PyTree
+
+from jaxrl.amigo.goals import Frames, Goal, Rules
+from jaxrl.networks.mazes import Teacher
+from jaxrl.networks.policy import Params, Policy
+from jaxrl.ops.distributions import Categorical
+
+
+class Memory(NamedTuple):
+    student: PyTree
+    frames: Frames
+    goal: Goal
+    started: Bool[Array, ""]
+
+
+@struct.dataclass
+class GoalPolicy(Policy):
+    """`network` is the student's. The weights are under "student" and, if any, "teacher"."""
+
+    rules: Rules = struct.field(pytree_node=False)
+
+    def initial_carry(self) -> Memory:
+        rules, student = self.rules, self.network.initial_carry()
+        return Memory(student, rules.blank_frames(), rules.blank_goal(), jnp.array(False))
+
+    def act(
+        self,
+        observation: PyTree,
+        carry: Memory,
+        key: PRNGKeyArray,
+        *,
+        greedy: bool = False,
+    ) -> tuple[Array, Memory]:
+        goal_key, key = jax.random.split(key)
+        view, carry = self._look(observation, carry, None if greedy else goal_key)
+        action, student = self._actor.act(view, carry.student, key, greedy=greedy)
+        return action, carry._replace(student=student)
+
+    def value(self, observation: PyTree, carry: Memory) -> Array:
+        return self._actor.value(self._look(observation, carry, None)[0], carry.student)
+
+    def goal(self, carry: Memory) -> Bool[Array, "W H"]:
+        """The cell that the latest action aimed at. Without a teacher, there is none."""
+        return self.rules.marked(carry.goal) & carry.started & self._has_teacher
+
+    @property
+    def _has_teacher(self) -> bool:
+        return "teacher" in self.params.weights
+
+    @property
+    def _actor(self) -> Policy:
+        spec = self.rules.student_spec(self.spec, has_goal=self._has_teacher)
+        return Policy(Params(self.params.weights["student"], None), self.network, spec)
+
+    def _look(
+        self, observation: PyTree, carry: Memory, key: PRNGKeyArray | None
+    ) -> tuple[PyTree, Memory]:
+        rules, observation, goal = self.rules, self._checked(observation), carry.goal
+        grid = observation["grid"].astype(jnp.uint8)
+        frames = rules.stack(carry.frames, grid, ~carry.started)
+        if self._has_teacher:
+            luck = None if key is None else jax.random.uniform(key)
+            goal = lax.cond(
+                ~carry.started | rules.is_reached(goal, grid),
+                lambda: new_goal(rules, self.params.weights["teacher"], frames, luck),
+                lambda: goal._replace(steps=goal.steps + 1),
+            )
+        view = rules.view(frames, observation["carried"], goal if self._has_teacher else None)
+        return view, Memory(carry.student, frames, goal, jnp.array(True))
+
+
+def teacher_of(rules: Rules, weights: PyTree) -> Policy:
+    return Policy(Params(weights, None), Teacher(rules.margin), rules.teacher_spec)
+
+
+def goal_choices(rules: Rules, weights: PyTree, frames: Frames) -> Categorical:
+    return teacher_of(rules, weights)._step((), frames, jnp.array(True))[1].distribution  # type: ignore[return-value]
+
+
+def new_goal(rules: Rules, weights: PyTree, frames: Frames, luck: Float[Array, ""] | None) -> Goal:
+    """The goal that a uniform number picks, or without one the likeliest."""
+    choices = goal_choices(rules, weights, frames)
+    choice = choices.mode()
+    if luck is not None:
+        choice = (jnp.cumsum(jax.nn.softmax(choices.logits))[:-1] <= luck).sum()
+    return Goal(choice.astype(jnp.int32), choices.log_prob(choice), frames, jnp.int32(0))
