@@ -7,10 +7,11 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from jaxrl import a2c, amigo, extend, impala, networks, ops, ppo
+    from jaxrl import a2c, amigo, extend, impala, networks, ops, ppo, reinforce
     from jaxrl.core.errors import ConfigError, DivergedError
     from jaxrl.core.records import Result
     from jaxrl.networks.policy import Policy
+    from jaxrl.plots.goals import plot_goals
     from jaxrl.plots.plotting import plot
     from jaxrl.plots.statistics import Interval, interquartile_mean
     from jaxrl.runners.devices import map_runs
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
     from jaxrl.runs.tuning import tune_cpu
     from jaxrl.sweeps.results import Member, Sweep
     from jaxrl.sweeps.sweeping import sweep
+    from jaxrl.videos.recording import Recording, record
 
 __version__ = "0.1.0"
 
@@ -31,6 +33,7 @@ __all__ = [
     "Interval",
     "Member",
     "Policy",
+    "Recording",
     "Result",
     "Scores",
     "Sweep",
@@ -48,7 +51,10 @@ __all__ = [
     "networks",
     "ops",
     "plot",
+    "plot_goals",
     "ppo",
+    "record",
+    "reinforce",
     "sweep",
     "tune_cpu",
 ]
@@ -59,6 +65,7 @@ _HOMES = {
     "Interval": "plots.statistics",
     "Member": "sweeps.results",
     "Policy": "networks.policy",
+    "Recording": "videos.recording",
     "Result": "core.records",
     "Scores": "runs.evaluation",
     "Sweep": "sweeps.results",
@@ -70,6 +77,8 @@ _HOMES = {
     "load_policy": "runs.loading",
     "map_runs": "runners.devices",
     "plot": "plots.plotting",
+    "plot_goals": "plots.goals",
+    "record": "videos.recording",
     "sweep": "sweeps.sweeping",
     "tune_cpu": "runs.tuning",
 }

@@ -2,15 +2,13 @@
 
 import dataclasses
 from functools import partial
-from typing import Any
 
 import jax
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxrl import ops
 from jaxrl.core.config import BaseConfig
-from jaxrl.core.config_files import ConfigSource
-from jaxrl.core.records import Metrics, Own, Packed, Parts, Trajectory
+from jaxrl.core.records import Metrics, Packed, Parts, Trajectory
 from jaxrl.core.settings import setting
 from jaxrl.learning.agent import Agent, LearnerState, replay
 from jaxrl.networks.policy import Policy

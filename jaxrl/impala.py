@@ -2,7 +2,6 @@
 
 import dataclasses
 from functools import partial
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -10,8 +9,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxrl import ops
 from jaxrl.core.config import BaseConfig
-from jaxrl.core.config_files import ConfigSource
-from jaxrl.core.records import Metrics, Own, Packed, Parts, Trajectory
+from jaxrl.core.records import Metrics, Packed, Parts, Trajectory
 from jaxrl.core.settings import setting
 from jaxrl.learning.agent import Agent, LearnerState, replay
 from jaxrl.learning.minibatches import Columns

@@ -3,7 +3,7 @@
 import dataclasses
 import math
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -12,13 +12,12 @@ from jaxtyping import Array, Bool, Float, PRNGKeyArray, PyTree
 
 from jaxrl import ops
 from jaxrl.core.config import BaseConfig
-from jaxrl.core.config_files import ConfigSource
 from jaxrl.core.errors import ConfigError
-from jaxrl.core.records import Metrics, Own, Packed, Parts, Trajectory
+from jaxrl.core.records import Metrics, Packed, Parts, Trajectory
 from jaxrl.core.settings import setting
 from jaxrl.learning.agent import Agent, LearnerState
 from jaxrl.learning.minibatches import Columns, permutations, take
-from jaxrl.networks.policy import Policy
+from jaxrl.networks.policy import Policy, feedback_of
 from jaxrl.ops.masking import masked, sum_devices
 from jaxrl.runners import training
 
@@ -90,6 +89,7 @@ class Rows(NamedTuple):
     advantage: Float[Array, "T B"]
     target: Float[Array, "T B"]
     valid: Bool[Array, "T B"]
+    feedback: Array | None = None
 
 
 def loss(
@@ -100,7 +100,7 @@ def loss(
     Invalid rows have been zeroed, so they are finite here, and they get no weight.
     """
     observation = masked(observation, rows.valid)
-    _, (distribution, values) = policy._unroll(memory, observation, rows.first)
+    _, (distribution, values) = policy._unroll(memory, observation, rows.first, rows.feedback)
     log_probs = distribution.log_prob(rows.action)
 
     policy_loss = ops.clipped_surrogate_loss(
@@ -172,8 +172,9 @@ class PPO(Agent[Config]):
         """Advantages and value targets, from the values that the actors recorded."""
         state, rewards, discounts = self.rewards_and_discounts(state, trajectory)
         valid, extras, after = trajectory.valid, trajectory.extras, trajectory.next_timestep
+        feedback = feedback_of(trajectory.next_carry.action, after.reward, after.first)
         _, last = jax.vmap(self.policy(state.params)._step)(
-            trajectory.next_carry.memory, after.observation, after.first
+            trajectory.next_carry.memory, after.observation, after.first, feedback
         )
         values = jnp.concatenate([extras.value, last.value[None]])
         estimate = partial(ops.generalized_advantages, lambda_=self.config.gae_lambda)
@@ -186,6 +187,7 @@ class PPO(Agent[Config]):
             advantage=advantages,
             target=extras.value + advantages,
             valid=valid,
+            feedback=extras.feedback,
         )
         return state, masked(rows, valid)
 

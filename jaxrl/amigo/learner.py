@@ -140,7 +140,9 @@ class AMIGo:
 
         extras, after = trajectory.extras, trajectory.next_timestep
         view, _, last = jax.vmap(look)(trajectory.next_carry, after)
-        outcomes = jax.tree.map(lambda x, y: jnp.concatenate([x[1:], y[None]]), extras.outcome, last)
+        outcomes = jax.tree.map(
+            lambda x, y: jnp.concatenate([x[1:], y[None]]), extras.outcome, last
+        )
         extrinsic = trajectory.reward * self.config.extrinsic_reward
         intrinsic = 0 if outcomes is None else outcomes.reward
         rollout = trajectory._replace(

@@ -6,9 +6,10 @@ import jax
 import jax.numpy as jnp
 from flax import struct
 from jax import lax
-from jaxtyping import Array, Bool, Float, PRNGKeyArray, PyTree
+from jaxtyping import Array, ArrayLike, Bool, Float, PRNGKeyArray, PyTree
 
 from jaxrl.amigo.goals import Frames, Goal, Rules
+from jaxrl.core.errors import ConfigError
 from jaxrl.networks.mazes import Teacher
 from jaxrl.networks.policy import Params, Policy
 from jaxrl.ops.distributions import Categorical
@@ -28,7 +29,7 @@ class GoalPolicy(Policy):
     rules: Rules = struct.field(pytree_node=False)
 
     def initial_carry(self) -> Memory:
-        rules, student = self.rules, self.network.initial_carry()
+        rules, student = self.rules, self._actor.initial_carry()
         return Memory(student, rules.blank_frames(), rules.blank_goal(), jnp.array(False))
 
     def act(
@@ -38,18 +39,27 @@ class GoalPolicy(Policy):
         key: PRNGKeyArray,
         *,
         greedy: bool = False,
+        reward: ArrayLike = 0.0,
     ) -> tuple[Array, Memory]:
         goal_key, key = jax.random.split(key)
         view, carry = self._look(observation, carry, None if greedy else goal_key)
-        action, student = self._actor.act(view, carry.student, key, greedy=greedy)
+        action, student = self._actor.act(view, carry.student, key, greedy=greedy, reward=reward)
         return action, carry._replace(student=student)
 
-    def value(self, observation: PyTree, carry: Memory) -> Array:
-        return self._actor.value(self._look(observation, carry, None)[0], carry.student)
+    def value(self, observation: PyTree, carry: Memory, *, reward: ArrayLike = 0.0) -> Array:
+        view = self._look(observation, carry, None)[0]
+        return self._actor.value(view, carry.student, reward=reward)
 
     def goal(self, carry: Memory) -> Bool[Array, "W H"]:
         """The cell that the latest action aimed at. Without a teacher, there is none."""
         return self.rules.marked(carry.goal) & carry.started & self._has_teacher
+
+    def goal_probabilities(self, observation: PyTree) -> Float[Array, "W H"]:
+        """The chance that the teacher picks each cell, on an episode's first observation."""
+        if not self._has_teacher:
+            raise ConfigError("this policy has no goals; train with teacher = true")
+        grid = self._checked(observation)["grid"].astype(jnp.uint8)
+        return goal_probabilities(self.rules, self.params.weights["teacher"], grid)
 
     @property
     def _has_teacher(self) -> bool:
@@ -83,6 +93,12 @@ def teacher_of(rules: Rules, weights: PyTree) -> Policy:
 
 def goal_choices(rules: Rules, weights: PyTree, frames: Frames) -> Categorical:
     return teacher_of(rules, weights)._step((), frames, jnp.array(True))[1].distribution  # type: ignore[return-value]
+
+
+def goal_probabilities(rules: Rules, weights: PyTree, grid: Array) -> Float[Array, "W H"]:
+    frames = rules.stack(rules.blank_frames(), grid, jnp.array(True))
+    chances = jax.nn.softmax(goal_choices(rules, weights, frames).logits)
+    return jnp.where(rules.choices < 0, 0, chances[rules.choices])
 
 
 def new_goal(rules: Rules, weights: PyTree, frames: Frames, luck: Float[Array, ""] | None) -> Goal:

@@ -1,6 +1,5 @@
 """How the teacher learns: a queue of finished goals, their pay, and the curriculum."""
 
-import copy
 from typing import NamedTuple
 
 import jax
@@ -95,7 +94,9 @@ def loss(weights: PyTree, config: Config, rules: Rules, goals: Goal, pay: Array)
     outputs = teacher_of(rules, weights)._unroll((), goals.frames[None], first)[1]
     choices, baseline = jax.tree.map(lambda x: x[0], outputs)
     log_probs, entropy = choices.log_prob(goals.choice), choices.entropy()
-    advantages = jnp.minimum(jnp.exp(log_probs - goals.log_prob), config.rho_clip) * (pay - baseline)
+    advantages = jnp.minimum(jnp.exp(log_probs - goals.log_prob), config.rho_clip) * (
+        pay - baseline
+    )
     total = (
         ops.policy_gradient_loss(log_probs, advantages)
         + config.value_coef * ops.value_loss(baseline, baseline + advantages)
@@ -110,9 +111,7 @@ class Teaching:
     def __init__(self, config: Config, rules: Rules) -> None:
         self.config, self.rules = config, rules
         # The step size falls with the run, and not with the teacher's own count of updates.
-        steady = copy.copy(config)
-        vars(steady).update(learning_rate=config.teacher_learning_rate, anneal_learning_rate=False)
-        self.optimizer = build_optimizer(steady)
+        self.optimizer = build_optimizer(config, steady_rate=config.teacher_learning_rate)
 
     def init(self, weights: PyTree) -> TeacherState:
         def zeros(count: int, tree: PyTree) -> PyTree:

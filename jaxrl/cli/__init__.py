@@ -21,6 +21,7 @@ _COMMANDS = {
     "sweep": "train many seeds and settings, and rank them",
     "eval": "score the policy of a run folder",
     "plot": "draw the learning curves of run or sweep folders",
+    "record": "film a run's policy as a GIF or MP4, with its attention or its goal",
     "export": "write a run's policy as a file that needs only JAX",
     "list": "list the presets, or with `envs` the compiled environments",
 }

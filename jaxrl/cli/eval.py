@@ -1,5 +1,6 @@
 """`jaxrl eval`."""
 
+import argparse
 from collections.abc import Mapping
 from typing import Any
 
@@ -24,13 +25,24 @@ def main(argv: list[str]) -> None:
         prog="jaxrl eval",
         description="Score a run's policy on its env, and on its test_env if it has one.",
     )
+    add_play_flags(parser, num_episodes=100)
+    flags = parser.parse_args(argv)
+    envs, seed, count = read_play_flags(flags)
+    policy = load_policy(flags.run, checkpoint=flags.checkpoint)
+    print_scores(policy, envs, seed, count, flags.greedy)
+
+
+def add_play_flags(parser: Parser, num_episodes: int) -> None:
     add_run_flags(parser)
     add = parser.add_argument
-    add("--num-episodes", type=int, default=100, metavar="N", help="[100]")
+    add("--num-episodes", type=int, default=num_episodes, metavar="N", help=f"[{num_episodes}]")
     add("--seed", type=int, metavar="N", help="[the run's]")
     add("--env", metavar="NAME", help="play this instead, without the run's env_options")
     add("--env-options", nargs="+", action="extend", default=[], metavar="NAME=VALUE")
-    flags = parser.parse_args(argv)
+
+
+def read_play_flags(flags: argparse.Namespace) -> tuple[Envs, int, int]:
+    """The environments by label, the seed, and the number of episodes."""
     count = checked("--num-episodes", flags.num_episodes, int, at_least=1)
     config, record = read_run(as_folder(flags.run))
     seed = config.seed if flags.seed is None else flags.seed
@@ -48,8 +60,7 @@ def main(argv: list[str]) -> None:
                     f"{flags.run} has env {name!r}, and a run's files may not choose a module to "
                     "import; if you trust it, give that name as --env"
                 )
-    policy = load_policy(flags.run, checkpoint=flags.checkpoint)
-    print_scores(policy, envs, seed, count, flags.greedy)
+    return envs, seed, count
 
 
 def envs_of(config: BaseConfig) -> Envs:

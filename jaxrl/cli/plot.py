@@ -4,6 +4,7 @@ import argparse
 import os
 from collections import defaultdict
 
+import jaxrl
 from jaxrl.cli import Parser
 from jaxrl.plots.plotting import plot
 
@@ -23,11 +24,17 @@ def main(argv: list[str]) -> None:
         action=argparse.BooleanOptionalAction,
         help="the mean normalised score and the interquartile mean [with several environments]",
     )
+    add("--goals", action="store_true", help="draw one AMIGo run's goal distribution instead")
     flags, runs = parser.parse_intermixed_args(argv), defaultdict(list)
+    if flags.goals and len(flags.runs) > 1:
+        parser.error("--goals takes one run")
     for word in flags.runs:
         # The folders of a sweep's members have "=" in their names.
         label, equals, path = word.partition("=")
         has_label = equals and "/" not in label and not os.path.exists(word)
         runs[label if has_label else ""].append(path if has_label else word)
-    plot(runs, flags.output, metric=flags.metric, smooth=flags.smooth, aggregate=flags.aggregate)
+    if flags.goals:
+        jaxrl.plot_goals(flags.runs[0], flags.output)
+    else:
+        plot(runs, flags.output, metric=flags.metric, smooth=flags.smooth, aggregate=flags.aggregate)
     print(f"saved in {flags.output}")

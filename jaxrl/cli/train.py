@@ -19,6 +19,7 @@ _FIT_FLAGS = (
     "init_from",
     "checkpoint_every_steps",
     "checkpoint_every_minutes",
+    "checkpoint_every_episodes",
     "keep_checkpoints",
     "eval_every_steps",
 )
@@ -51,6 +52,7 @@ def _add_job_flags(parser: argparse.ArgumentParser) -> None:
     add("--init-from", metavar="RUN", help="start from another run's latest policy")
     add("--checkpoint-every-steps", type=number, metavar="N", help="[never]")
     add("--checkpoint-every-minutes", type=number, metavar="X", help="[5]")
+    add("--checkpoint-every-episodes", type=number, metavar="N", help="[never]")
     add("--keep-checkpoints", type=number, metavar="N", help="the latest, beside the best [2]")
     add("--eval-every-steps", type=number, metavar="N", help="score, to pick the best [never]")
     add("--eval-episodes", type=int, default=100, metavar="N", help="then and at the end [100]")

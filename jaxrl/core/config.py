@@ -1,6 +1,7 @@
 """The settings that all algorithms share."""
 
 import dataclasses
+import math
 from collections.abc import Mapping
 from typing import Any, ClassVar, Self
 
@@ -10,7 +11,7 @@ from jaxrl.core.settings import setting, settings_of
 
 MAX_INT32 = 2**31 - 1
 
-ALGORITHMS = ("a2c", "ppo", "impala", "amigo")
+ALGORITHMS = ("a2c", "ppo", "impala", "amigo", "reinforce")
 OWN_ALGORITHMS: dict[str, type["BaseConfig"]] = {}  # those that this process has defined
 
 
@@ -46,6 +47,9 @@ class BaseConfig:
     total_steps: int = setting(
         500_000, "Environment steps, rounded down to whole updates.", at_least=1
     )
+    stop_at_return: float = setting(
+        math.inf, "`fit` ends once the running return reaches this.", inf_is_off=True, added=True
+    )
     num_envs: int = setting(4, "Environments that step together.", at_least=1, at_most=MAX_INT32)
     rollout_length: int = setting(
         128, "Steps per environment between updates.", at_least=1, at_most=MAX_INT32
@@ -62,13 +66,17 @@ class BaseConfig:
     seed: int = setting(0, "Seed of `fit` and the command line.", at_least=0, at_most=2**32 - 1)
 
     network: str = setting(
-        "mlp", "The torso.", choices=("mlp", "minatar_cnn", "nature_cnn", "impala_cnn", "maze_cnn")
+        "mlp",
+        "The torso, or the whole attention agent.",
+        choices=("mlp", "minatar_cnn", "nature_cnn", "impala_cnn", "maze_cnn", "attention"),
     )
     hidden_sizes: tuple[int, ...] = setting(
         (64, 64), "Widths of the dense layers of `mlp`, `minatar_cnn` and `maze_cnn`.", at_least=1
     )
     activation: str = setting(
-        "tanh", "The nonlinearity of the first two.", choices=("tanh", "relu", "elu", "gelu", "swish")
+        "tanh",
+        "The nonlinearity of the first two.",
+        choices=("tanh", "relu", "elu", "gelu", "swish"),
     )
     compute_dtype: str = setting(
         "float32",
@@ -85,6 +93,13 @@ class BaseConfig:
     shared_network: bool = setting(False, "One torso and core for both actor and critic.")
     recurrent: str = setting("none", "The core after the torso.", choices=("none", "lstm", "gru"))
     recurrent_size: int = setting(64, "Width of the recurrent core.", at_least=1)
+    attention_width: int = setting(
+        128, "Channels of its ConvLSTM; other sizes follow.", at_least=8, added=True
+    )
+    attention_heads: int = setting(4, "Its queries, each with a map.", at_least=1, added=True)
+    attention_strides: tuple[int, ...] = setting(
+        (4, 2), "One for each of its convolutions.", at_least=1, added=True
+    )
 
     optimizer: str = setting("adam", "The optimiser.", choices=("adam", "rmsprop"))
     optimizer_eps: float = setting(1e-5, "Its epsilon, outside the square root.", above=0)
@@ -139,6 +154,16 @@ class BaseConfig:
     @property
     def num_updates(self) -> int:
         return self.total_steps // self.steps_per_update
+
+    @property
+    def last_step(self) -> int:
+        """At the most."""
+        return self.num_updates * self.steps_per_update
+
+    @property
+    def rows_per_chunk(self) -> int:
+        """0, unless a rollout is a whole episode per environment, played in chunks of this size."""
+        return 0
 
     @property
     def num_gradient_steps(self) -> int:

@@ -130,6 +130,9 @@ class Pool(Protocol):
     def step(self, action: Any) -> TimeStep:
         """Step each environment, or reset it where its previous timestep was the `last`."""
 
+    def reseed(self, seeds: list[int]) -> None:
+        """Have the next reset start from these seeds, as a new pool would."""
+
     def interrupt(self, which: Any) -> None:
         """Have the next step reset these environments too."""
 
@@ -143,6 +146,8 @@ class HostEnv(abc.ABC):
     spec: Spec
     bytes_per_env: int = 0
     time_limit: int = 0  # if known
+    render_mode: str | None = None  # for the environments that `open` starts
+    renders_what_it_shows = False  # whether a rendering covers just what an image observation does
 
     @abc.abstractmethod
     def open(self, seeds: list[int]) -> Pool:

@@ -1,7 +1,7 @@
 """envpool's environments: Atari, Procgen, classic control, MuJoCo and others."""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -23,6 +23,7 @@ class EnvpoolEnv(HostEnv):
             raise unknown("envpool env", name, entries)
         self._family = entries[name][0].removeprefix("envpool.")
         self.bytes_per_env = _BYTES_PER_ENV.get(self._family, 0)
+        self.renders_what_it_shows = self._family in ("atari", "procgen")
         if self._family == "procgen":
             load_procgen()
         try:
@@ -42,23 +43,38 @@ class EnvpoolEnv(HostEnv):
             self.spec = spec_of(described.observation_space, described.action_space)
 
     def open(self, seeds: list[int]) -> Pool:
+        if self._family == "atari":
+            return _AtariPool(self._start, self.spec, seeds, self._counts_lives)
+        return (_ProcgenPool if self._family == "procgen" else _Pool)(self._start, self.spec, seeds)
+
+    def _start(self, seeds: list[int]) -> Any:
+        options = self._options | ({"render_mode": self.render_mode} if self.render_mode else {})
         with warnings.catch_warnings(action="ignore"):
             pool = self._envpool.make(
-                self._name, "gymnasium", num_envs=len(seeds), env_seed=seeds, **self._options
+                self._name, "gymnasium", num_envs=len(seeds), env_seed=seeds, **options
             )
             _ = pool.observation_space  # made on first use
-        if self._family == "atari":
-            return _AtariPool(pool, self.spec, len(seeds), self._counts_lives)
-        kind = _ProcgenPool if self._family == "procgen" else VectorPool
-        return kind(pool, self.spec, len(seeds), None)
+        return pool
 
 
-class _AtariPool(VectorPool):
+class _Pool(VectorPool):
+    """envpool takes its seeds when it starts, and never again."""
+
+    def __init__(self, start: Callable[[list[int]], Any], spec: Any, seeds: list[int]) -> None:
+        super().__init__(start(seeds), spec, len(seeds), None)
+        self._start = start
+
+    def reseed(self, seeds: list[int]) -> None:
+        self.vector.close()
+        self.vector = self._start(seeds)
+
+
+class _AtariPool(_Pool):
     """An episode is a whole game with its raw score, whatever the learner is shown."""
 
-    def __init__(self, pool: Any, spec: Any, count: int, counts_lives: bool) -> None:
-        super().__init__(pool, spec, count, None)
-        self._counts_lives, self._lives = counts_lives, np.zeros(count, np.int32)
+    def __init__(self, start: Any, spec: Any, seeds: list[int], counts_lives: bool) -> None:
+        super().__init__(start, spec, seeds)
+        self._counts_lives, self._lives = counts_lives, np.zeros(len(seeds), np.int32)
 
     def _timestep(
         self, observation: Any, reward: Any, terminated: Any, truncated: Any, info: Any
@@ -70,7 +86,7 @@ class _AtariPool(VectorPool):
         return timestep._replace(score=info["reward"], life_lost=life_lost)
 
 
-class _ProcgenPool(VectorPool):
+class _ProcgenPool(_Pool):
     """Procgen shows another level in place of an episode's final observation.
 
     There is nothing to bootstrap from, so a time limit terminates, as in its published results.

@@ -2,6 +2,7 @@
 
 import contextlib
 import importlib
+import warnings
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
@@ -44,11 +45,21 @@ class GymnasiumEnv(HostEnv):
 
     def open(self, seeds: list[int]) -> Pool:
         vector: Any
-        if self._num_workers:
+        if self.render_mode:
+            vector = SyncVectorEnv([self._build_rendering] * len(seeds))
+        elif self._num_workers:
             vector = SubprocessVectorEnv(self._pickled, len(seeds), self._num_workers)
         else:
             vector = SyncVectorEnv([self._build] * len(seeds))
         return VectorPool(vector, self.spec, len(seeds), seeds)
+
+    def _build_rendering(self) -> gymnasium.Env:
+        """A user's function may set the mode itself, and take no argument."""
+        if (env := self._build()).render_mode == self.render_mode:
+            return env
+        env.close()
+        with warnings.catch_warnings(action="ignore"):  # that it lacks the mode, which shows later
+            return self._build(render_mode=self.render_mode)
 
 
 def _maker(name: str) -> Callable[..., gymnasium.Env]:

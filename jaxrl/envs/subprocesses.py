@@ -60,8 +60,12 @@ class SubprocessVectorEnv:
             self.close()
             raise
 
-    def reset(self, seed: list[int]) -> tuple[Any, None]:
-        requests = [("reset", [seed[index] for index in share]) for share in self._shares]
+    def reset(self, seed: Any = None, options: Any = None) -> tuple[Any, None]:
+        """From seeds, or else only where `options` has a "reset_mask"."""
+        if options is None:
+            requests: list[Any] = [("reset", [seed[i] for i in share]) for share in self._shares]
+        else:
+            requests = [("restart", options["reset_mask"][share]) for share in self._shares]
         return _join(self._ask(requests)), None
 
     def step(self, action: np.ndarray) -> tuple[Any, ...]:
@@ -121,7 +125,7 @@ def _join(parts: list[Any]) -> Any:
 
 def serve(handle: int) -> None:
     """Answer requests until told to close, or until the parent is gone."""
-    pipe, vector = Connection(handle), None
+    pipe, vector, latest = Connection(handle), None, None
     with contextlib.suppress(EOFError, OSError):
         while (request := pipe.recv())[0] != "close":
             command, argument = request
@@ -131,9 +135,13 @@ def serve(handle: int) -> None:
                 if vector is None:
                     vector = SyncVectorEnv([cloudpickle.loads(argument[0])] * argument[1], False)
                 elif command == "reset":
-                    answer = vector.reset(seed=argument)[0]
+                    answer = latest = vector.reset(seed=argument)[0]
+                elif command == "restart":
+                    mask = {"reset_mask": argument}
+                    answer = vector.reset(options=mask)[0] if argument.any() else latest
                 else:
                     answer = vector.step(argument)[:4]
+                    latest = answer[0]
             except Exception as error:
                 failure = traceback.format_exc()
                 with contextlib.suppress(Exception):

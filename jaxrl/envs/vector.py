@@ -22,6 +22,7 @@ class VectorPool:
     def __init__(self, vector: Any, spec: Spec, count: int, seeds: list[int] | None) -> None:
         self.vector, self.spec, self._seeds = vector, spec, seeds
         self._last: Any = np.ones(count, bool)
+        self._interrupted: np.ndarray | None = None
 
     def reset(self) -> TimeStep:
         observation, info = self.vector.reset(seed=self._seeds)
@@ -32,7 +33,19 @@ class VectorPool:
         # envpool aborts the process on a wrong length.
         if action.shape != (shape := (len(self._last), *self.spec.action.shape)):
             raise ValueError(f"actions have shape {action.shape}, but must have {shape}")
-        return self._timestep(*self.vector.step(action))
+        observation, reward, terminated, truncated, info = self.vector.step(action)
+        if (which := self._interrupted) is not None and which.any():
+            observation, _ = self.vector.reset(options={"reset_mask": which})
+            reward, terminated, truncated = (x * ~which for x in (reward, terminated, truncated))
+            self._last = self._last | which
+        self._interrupted = None
+        return self._timestep(observation, reward, terminated, truncated, info)
+
+    def interrupt(self, which: np.ndarray) -> None:
+        self._interrupted = which & ~self._last
+
+    def reseed(self, seeds: list[int]) -> None:
+        self._seeds = seeds
 
     def close(self) -> None:
         vector, self.vector = self.vector, None  # envpool's threads end with its last reference.

@@ -18,7 +18,7 @@ from jaxrl.learning.minibatches import Columns, split_columns
 from jaxrl.learning.optimizer import build_optimizer
 from jaxrl.networks.building import build_network, init_weights, microbatch_size
 from jaxrl.networks.interface import Outputs
-from jaxrl.networks.policy import Params, Policy
+from jaxrl.networks.policy import Params, Policy, feedback_of
 from jaxrl.ops.masking import masked, sum_devices
 from jaxrl.ops.statistics import RunningStatistics
 
@@ -37,12 +37,14 @@ class LearnerState(NamedTuple):
 class Carry(NamedTuple):
     memory: PyTree  # the network's
     discounted_return: Float[Array, ""]  # of the episode so far, for return normalisation
+    action: Array | None = None  # the latest, for a network that takes feedback
 
 
 class Extras(NamedTuple):
     log_prob: Float[Array, ""]
     value: Float[Array, ""]
     discounted_return: Float[Array, ""]
+    feedback: Array | None = None
 
 
 def replay(policy: Policy, trajectory: Trajectory) -> Outputs:
@@ -51,11 +53,12 @@ def replay(policy: Policy, trajectory: Trajectory) -> Outputs:
     # An observation is needed to act on, or to bootstrap from. Any other may hold garbage.
     acted_on = jnp.pad(valid, ((0, 1), (0, 0)))
     needed = acted_on | jnp.pad(valid & ~trajectory.terminated, ((1, 0), (0, 0)))
-    rows = (trajectory.observation, trajectory.first)
-    last = jax.tree.map(lambda x: x[None], (after.observation, after.first))
+    rows = (trajectory.observation, trajectory.first, trajectory.extras.feedback)
+    feedback = feedback_of(trajectory.next_carry.action, after.reward, after.first)
+    last = jax.tree.map(lambda x: x[None], (after.observation, after.first, feedback))
 
     def unroll(policy: Policy, memory: PyTree, rows: PyTree, needed: Array) -> PyTree:
-        return policy._unroll(memory, masked(rows[0], needed), rows[1])
+        return policy._unroll(memory, masked(rows[0], needed), rows[1], masked(rows[2], needed))
 
     def join(*parts: PyTree) -> PyTree:
         return jax.tree.map(lambda *x: jnp.concatenate(x), *parts)
@@ -93,7 +96,8 @@ class Agent(Generic[ConfigT]):
         )
 
     def init_carry(self) -> Carry:
-        return Carry(memory=self.network.initial_carry(), discounted_return=jnp.float32(0))
+        action = self.policy(Params(None, None))._blank_action()
+        return Carry(self.network.initial_carry(), jnp.float32(0), action)
 
     def policy(self, params: Params) -> Policy:
         return Policy(params=params, network=self.network, spec=self.spec)
@@ -102,15 +106,16 @@ class Agent(Generic[ConfigT]):
         self, params: Params, carry: Carry, timestep: TimeStep, key: PRNGKeyArray
     ) -> tuple[Array, Carry, Extras]:
         policy = self.policy(params)
+        feedback = feedback_of(carry.action, timestep.reward, timestep.first)
         memory, (distribution, value) = policy._step(
-            carry.memory, timestep.observation, timestep.first
+            carry.memory, timestep.observation, timestep.first, feedback
         )
         action = distribution.sample(key)
         so_far = carry.discounted_return
         if self.config.normalize_returns:
             so_far = jnp.where(timestep.first, 0, self.config.gamma * so_far + timestep.reward)
-        extras = Extras(distribution.log_prob(action), value, so_far)
-        return action, Carry(memory, so_far), extras
+        extras = Extras(distribution.log_prob(action), value, so_far, feedback)
+        return action, Carry(memory, so_far, policy._kept_action(action)), extras
 
     def rewards_and_discounts(
         self, state: LearnerState, trajectory: Trajectory

@@ -7,9 +7,15 @@ from jaxrl.core.errors import ConfigError
 
 
 def build_optimizer(
-    config: BaseConfig, own: optax.GradientTransformation | None = None
+    config: BaseConfig,
+    own: optax.GradientTransformation | None = None,
+    *,
+    steady_rate: float | None = None,
 ) -> optax.GradientTransformation:
-    """Gradient clipping, followed by the user's `own` optimiser or else the config's."""
+    """Gradient clipping, followed by the user's `own` optimiser or else the config's.
+
+    `steady_rate` replaces the config's step size and its annealing.
+    """
     clip = optax.clip_by_global_norm(config.max_grad_norm)
     if own is not None:
         if not isinstance(own, optax.GradientTransformation):
@@ -20,6 +26,8 @@ def build_optimizer(
         return optax.chain(clip, own)
 
     def rate(count: int) -> float:
+        if steady_rate is not None:
+            return steady_rate
         progress = count / config.num_gradient_steps if config.anneal_learning_rate else 0
         return config.learning_rate * (1 - progress)
 

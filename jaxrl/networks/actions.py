@@ -1,6 +1,7 @@
 """From a network's flat outputs to a distribution over actions, and masking that."""
 
 import flax.linen as nn
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
@@ -32,6 +33,16 @@ def with_mask(distribution: Distribution, mask: Array, space: Space) -> Distribu
         allowed = _by_choice(allowed, space, False)
     allowed |= ~allowed.any(-1, keepdims=True)
     return distribution._replace(logits=jnp.where(allowed, distribution[0], -jnp.inf))  # type: ignore[call-arg]
+
+
+def as_features(action: Array, space: Space) -> Array:
+    """One action as a vector of `space.size` floats, with each choice one-hot."""
+    if isinstance(space, Discrete):
+        return jax.nn.one_hot(action, space.size, dtype=jnp.float32)
+    if isinstance(space, MultiDiscrete):
+        parts = [x == np.arange(n) for x, n in zip(action.ravel(), space.sizes, strict=True)]
+        return jnp.concatenate(parts, dtype=jnp.float32)
+    return action.ravel().astype(jnp.float32)
 
 
 def _by_choice(flat: Array, space: MultiDiscrete, filler: float) -> Array:

@@ -1,5 +1,6 @@
 """From settings, or a user's module, to a checked `Network`."""
 
+import math
 from typing import Any
 
 import flax.linen as nn
@@ -13,6 +14,7 @@ from jaxrl.core.errors import ConfigError, one_line
 from jaxrl.core.spaces import Box, Codes, Spec
 from jaxrl.networks.actions import form_of
 from jaxrl.networks.actor_critic import ActorCritic, FeedForward
+from jaxrl.networks.attention import Attention, as_images
 from jaxrl.networks.interface import Inputs, Network
 from jaxrl.networks.mazes import MazeCNN
 from jaxrl.networks.policy import Policy, encode
@@ -22,10 +24,13 @@ _FORMS = "return features [N, F] or a pair (logits or mean [N, A], value [N])"
 
 _SMALLEST_IMAGE = {"minatar_cnn": 3, "nature_cnn": 36, "impala_cnn": 1}
 _FRAMES_IN_CACHE = {"nature_cnn": 64, "impala_cnn": 8, "maze_cnn": 200}
+_ATTENTION_FRAMES = 32  # at the published width
 
 
 def build_network(config: BaseConfig, spec: Spec, module: nn.Module | None = None) -> Network:
     """The network of `config`, around the user's `module` if there is one."""
+    if module is None and config.network == "attention":
+        return _attention(config, spec)
     if module is None:
         return _around_torso(config, spec, _named_torso(config, spec))
     if not isinstance(module, nn.Module):
@@ -52,7 +57,32 @@ def microbatch_size(config: BaseConfig) -> int:
     """The most rows to pass through the network at once, or 0 for no limit."""
     if config.microbatch_size or jax.default_backend() != "cpu":
         return config.microbatch_size
+    if config.network == "attention":
+        return max(1, _ATTENTION_FRAMES * 128**2 // config.attention_width**2)
     return _FRAMES_IN_CACHE.get(config.network, 0)
+
+
+def _attention(config: BaseConfig, spec: Spec) -> Network:
+    if not isinstance(spec.observation, Box) or len(spec.observation.shape) not in (2, 3):
+        raise ConfigError(
+            "network = 'attention' needs frames, as [height, width] or with channels first or "
+            f"last, but this environment gives {spec.observation}; use network = 'mlp'"
+        )
+    if config.recurrent != "none":
+        raise ConfigError(
+            f"recurrent = {config.recurrent!r}, but network = 'attention' has its own LSTMs; set "
+            "recurrent = 'none'"
+        )
+    height, width = jax.eval_shape(lambda: as_images(spec.blank_observation(1))).shape[1:3]
+    strides = config.attention_strides
+    if min(height, width) < (least := 2 * math.prod(strides)):
+        raise ConfigError(
+            f"network = 'attention' with attention_strides = {list(strides)} needs frames of at "
+            f"least {least}x{least}, but they are {height}x{width}; use larger frames or smaller "
+            "strides, such as [1, 1]"
+        )
+    sizes = (config.attention_width, config.attention_heads, strides)
+    return Attention((height, width), spec.action, *sizes, config.compute_dtype)
 
 
 def _named_torso(config: BaseConfig, spec: Spec) -> nn.Module:
@@ -138,7 +168,9 @@ def _blank_arguments(network: Network, spec: Spec, steps: int, envs: int) -> tup
     """A carry and inputs to initialise `network` on."""
     carry = jax.tree.map(lambda x: jnp.stack([x] * envs), network.initial_carry())
     observation = encode(spec, spec.blank_observation(steps, envs), None, network)
-    return carry, Inputs(observation, jnp.ones((steps, envs), bool))
+    size = spec.action.size + 1
+    feedback = jnp.zeros((steps, envs, size), jnp.float32) if network.takes_feedback else None
+    return carry, Inputs(observation, jnp.ones((steps, envs), bool), feedback)
 
 
 def _trace(module: nn.Module, spec: Spec, arguments: Any) -> Any:

@@ -1,6 +1,6 @@
 """The one interface that every network has, recurrent or not."""
 
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import flax.linen as nn
 from jaxtyping import Array, Bool, Float, PyTree
@@ -13,6 +13,8 @@ class Inputs(NamedTuple):
 
     observation: PyTree  # [T, B, ...]
     first: Bool[Array, "T B"]  # forget the carry before this observation
+    # With `takes_feedback`: the previous action (one-hot if discrete), and last the reward for it.
+    feedback: Float[Array, "T B F"] | None = None
 
 
 class Outputs(NamedTuple):
@@ -22,6 +24,8 @@ class Outputs(NamedTuple):
 
 class Network(nn.Module):
     """An actor and a critic. Acting is the case `T = B = 1`."""
+
+    takes_feedback: ClassVar[bool] = False
 
     @nn.nowrap
     def initial_carry(self) -> PyTree:

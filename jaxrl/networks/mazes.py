@@ -44,7 +44,11 @@ class MazeCNN(nn.Module):
         if "goal" in observations:
             # The goal shares the last code's table, which saves a look-up.
             last, size = tables.pop(), CELL_SIZES[-1]
-            tables.append(jnp.concatenate([jnp.pad(last, ((0, 0), (0, 1)), constant_values=x) for x in (0, 1)]))
+            tables.append(
+                jnp.concatenate(
+                    [jnp.pad(last, ((0, 0), (0, 1)), constant_values=x) for x in (0, 1)]
+                )
+            )
             is_last = np.arange(codes.shape[-1]) == codes.shape[-1] - 1
             codes = jnp.where(observations["goal"] & is_last, codes + size, codes)
         kernel, bias = weights(0, sum(table.shape[1] for table in tables))
@@ -69,7 +73,9 @@ class Teacher(Network):
     @nn.compact
     def __call__(self, carry: PyTree, inputs: Inputs) -> tuple[PyTree, Outputs]:
         matrix, one_hot = block_diag(*_tables(self)), inputs.observation
-        x = (one_hot.reshape(-1, len(matrix)) @ matrix).reshape(inputs.first.size, *one_hot.shape[2:4], -1)
+        x = (one_hot.reshape(-1, len(matrix)) @ matrix).reshape(
+            inputs.first.size, *one_hot.shape[2:4], -1
+        )
         init = nn.initializers.variance_scaling(1 / 3, "fan_in", "uniform")  # PyTorch's
         for index, depth in enumerate((16, 16, 16, 1)):
             x = elu(Conv(depth, 3, kernel_init=init, name=f"conv_{index}")(x))

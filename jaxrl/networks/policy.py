@@ -6,12 +6,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import struct
-from jaxtyping import Array, PRNGKeyArray, PyTree
+from jaxtyping import Array, ArrayLike, PRNGKeyArray, PyTree
 
 from jaxrl.core.errors import ConfigError
 from jaxrl.core.spaces import ACTION_MASK, Codes, Discrete, Space, Spec
-from jaxrl.networks.actions import with_mask
+from jaxrl.networks.actions import as_features, with_mask
+from jaxrl.networks.attention import Attention
 from jaxrl.networks.interface import Inputs, Network, Outputs
+from jaxrl.ops.masking import masked
 from jaxrl.ops.statistics import RunningStatistics
 
 OBSERVATION_LIMIT = 10.0
@@ -32,40 +34,78 @@ class Policy:
 
     def initial_carry(self) -> PyTree:
         """The memory to start each episode with."""
-        return self.network.initial_carry()
+        memory, action = self.network.initial_carry(), self._blank_action()
+        return memory if action is None else (memory, action)
 
     def act(
-        self, observation: PyTree, carry: PyTree, key: PRNGKeyArray, *, greedy: bool = False
+        self,
+        observation: PyTree,
+        carry: PyTree,
+        key: PRNGKeyArray,
+        *,
+        greedy: bool = False,
+        reward: ArrayLike = 0.0,
     ) -> tuple[Array, PyTree]:
-        """The action for one observation, within the action space's bounds, and the next carry."""
-        carry, outputs = self._step(carry, self._checked(observation), jnp.array(False))
-        action = outputs.distribution.mode() if greedy else outputs.distribution.sample(key)
-        return self.spec.env_action(action), carry
+        """The action for one observation, within the action space's bounds, and the next carry.
 
-    def value(self, observation: PyTree, carry: PyTree) -> Array:
+        `reward` came with the observation. Of the built-in networks, only `attention` reads it.
+        """
+        memory, outputs = self._play(observation, carry, reward)
+        action = outputs.distribution.mode() if greedy else outputs.distribution.sample(key)
+        kept = self._kept_action(action)
+        return self.spec.env_action(action), memory if kept is None else (memory, kept)
+
+    def value(self, observation: PyTree, carry: PyTree, *, reward: ArrayLike = 0.0) -> Array:
         """The critic's estimate for one observation, in normalised units if it trained on them."""
-        return self._step(carry, self._checked(observation), jnp.array(False))[1].value
+        return self._play(observation, carry, reward)[1].value
+
+    def attention(self, carry: PyTree) -> Array:
+        """The maps `[heads, height, width]` behind the action that `act` gave with this carry."""
+        if not isinstance(self.network, Attention):
+            raise ConfigError("this policy has no attention maps; train with network = 'attention'")
+        return carry[0].maps
 
     @property
     def _actor(self) -> "Policy":
         """The part that picks the actions, where a subclass has several."""
         return self
 
-    def _unroll(self, carry: PyTree, observation: PyTree, first: Array) -> tuple[PyTree, Outputs]:
+    def _blank_action(self) -> Array | None:
+        size = self.spec.action.size
+        return jnp.zeros(size, jnp.float32) if self.network.takes_feedback else None
+
+    def _kept_action(self, action: Array) -> Array | None:
+        """What the next step's feedback needs of `action`."""
+        return as_features(action, self.spec.action) if self.network.takes_feedback else None
+
+    def _play(
+        self, observation: PyTree, carry: PyTree, reward: ArrayLike
+    ) -> tuple[PyTree, Outputs]:
+        memory, action = carry if self.network.takes_feedback else (carry, None)
+        first = jnp.array(False)
+        return self._step(
+            memory, self._checked(observation), first, feedback_of(action, reward, first)
+        )
+
+    def _unroll(
+        self, carry: PyTree, observation: PyTree, first: Array, feedback: Array | None = None
+    ) -> tuple[PyTree, Outputs]:
         """Run over raw observations `[T, B, ...]`."""
         statistics = self.params.observation_statistics
-        inputs = Inputs(encode(self.spec, observation, statistics, self.network), first)
+        inputs = Inputs(encode(self.spec, observation, statistics, self.network), first, feedback)
         applied: PyTree = self.network.apply({"params": self.params.weights}, carry, inputs)
         carry, (distribution, value) = applied
         if self.spec.has_action_mask:
             distribution = with_mask(distribution, observation[ACTION_MASK], self.spec.action)
         return carry, Outputs(distribution, value)
 
-    def _step(self, carry: PyTree, observation: PyTree, first: Array) -> tuple[PyTree, Outputs]:
+    def _step(
+        self, carry: PyTree, observation: PyTree, first: Array, feedback: Array | None = None
+    ) -> tuple[PyTree, Outputs]:
         """Run on one raw observation of one environment."""
         carry = jax.tree.map(lambda x: x[None], carry)
-        observation, first = jax.tree.map(lambda x: x[None, None], (observation, first))
-        carry, outputs = self._unroll(carry, observation, first)
+        inputs = jax.tree.map(lambda x: x[None, None], (observation, first, feedback))
+        carry, outputs = self._unroll(carry, *inputs)
         return jax.tree.map(lambda x: x[0], carry), jax.tree.map(lambda x: x[0, 0], outputs)
 
     def _checked(self, observation: PyTree) -> PyTree:
@@ -81,7 +121,16 @@ class Policy:
         return jax.tree.map(check, self.spec.observation, observation)
 
 
-def encode(spec: Spec, observation: PyTree, statistics: PyTree = None, network: Network | None = None) -> PyTree:
+def feedback_of(action: Array | None, reward: ArrayLike, first: Array) -> Array | None:
+    """`Inputs.feedback`, from a kept action. An episode's first observation has none."""
+    if action is None:
+        return None
+    return masked(jnp.concatenate([action, jnp.float32(reward)[..., None]], -1), ~first)
+
+
+def encode(
+    spec: Spec, observation: PyTree, statistics: PyTree = None, network: Network | None = None
+) -> PyTree:
     """What a network sees: discrete entries one-hot, and arrays normalised if asked."""
 
     def encode_array(

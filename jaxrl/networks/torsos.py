@@ -23,7 +23,7 @@ class MLP(nn.Module):
 
     @nn.compact
     def __call__(self, observations: PyTree) -> Float[Array, "N F"]:
-        arrays = [_to_float(x, self.dtype) for x in jax.tree.leaves(observations)]
+        arrays = [to_float(x, self.dtype) for x in jax.tree.leaves(observations)]
         x = jnp.concatenate([x.reshape(len(x), -1) for x in arrays], axis=-1)
         for index, size in enumerate(self.hidden_sizes):
             x = self.activation(Linear(size, GAIN, name=f"dense_{index}")(x))
@@ -39,7 +39,7 @@ class MinAtarCNN(nn.Module):
 
     @nn.compact
     def __call__(self, observations: Array) -> Float[Array, "N F"]:
-        x = Conv(16, 3, padding="VALID", name="conv")(_to_float(observations, self.dtype))
+        x = Conv(16, 3, padding="VALID", name="conv")(to_float(observations, self.dtype))
         mlp = MLP(self.hidden_sizes, self.activation, dtype=self.dtype, name="mlp")
         return mlp(self.activation(x))
 
@@ -52,7 +52,7 @@ class NatureCNN(nn.Module):
 
     @nn.compact
     def __call__(self, observations: Array) -> Float[Array, "N F"]:
-        x = _to_float(channels_last(observations), self.dtype)
+        x = to_float(channels_last(observations), self.dtype)
         for index, (depth, size, stride) in enumerate([(32, 8, 4), (64, 4, 2), (64, 3, 1)]):
             x = nn.relu(Conv(depth, size, stride, "VALID", name=f"conv_{index}")(x))
         return nn.relu(Linear(self.features, GAIN, name="dense")(x.reshape(len(x), -1)))
@@ -70,7 +70,7 @@ class ImpalaCNN(nn.Module):
 
     @nn.compact
     def __call__(self, observations: Array) -> Float[Array, "N F"]:
-        x = _to_float(channels_last(observations), self.dtype)
+        x = to_float(channels_last(observations), self.dtype)
         for stage, depth in enumerate(self.depths):
             conv = partial(Conv, depth, 3, kernel_init=nn.initializers.glorot_uniform())
             x = max_pool(conv(name=f"conv_{stage}")(x))
@@ -86,6 +86,6 @@ def channels_last(images: Array) -> Array:
     return jnp.moveaxis(images, 1, -1) if images.shape[1] < min(images.shape[2:]) else images
 
 
-def _to_float(batch: Array, dtype: DTypeLike) -> Array:
+def to_float(batch: Array, dtype: DTypeLike) -> Array:
     is_pixels = batch.dtype == jnp.uint8 and batch.ndim > 2
     return batch.astype(dtype) / 255 if is_pixels else batch.astype(dtype)

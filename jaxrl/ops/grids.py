@@ -51,7 +51,9 @@ def halve_codes(
     cells = np.pad(1 + np.arange(width * height).reshape(width, height), 1)
     windows = np.lib.stride_tricks.sliding_window_view(cells, (3, 3))[::2, ::2]
     rows = rows[:, windows.reshape(-1, 9)] + len(embeddings) * np.arange(9, dtype=np.int32)[:, None]
-    return _sum_rows(vectors, rows.reshape(-1, 9 * len(tables))).reshape(count, *windows.shape[:2], -1)
+    return _sum_rows(vectors, rows.reshape(-1, 9 * len(tables))).reshape(
+        count, *windows.shape[:2], -1
+    )
 
 
 @jax.custom_vjp
@@ -63,7 +65,9 @@ def _sum_rows(table: Float[Array, "R O"], rows: Array) -> Float[Array, "N O"]:
         return sum(others, first)
 
     # A branch keeps XLA from storing every term, to sum them again for each of the result's uses.
-    return lax.cond(rows[0, 0] >= 0, add_up, lambda: jnp.zeros_like(table, shape=(len(rows), table.shape[1])))
+    return lax.cond(
+        rows[0, 0] >= 0, add_up, lambda: jnp.zeros_like(table, shape=(len(rows), table.shape[1]))
+    )
 
 
 def _spread_rows(saved: tuple[Array, Array], gradient: Array) -> tuple[Array, None]:

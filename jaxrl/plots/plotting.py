@@ -15,23 +15,10 @@ from jaxrl.core.settings import checked
 from jaxrl.core.text import plain
 from jaxrl.plots import statistics
 from jaxrl.plots.curves import Curve, Run, read_runs
-from jaxrl.runs.storage import as_file, write_whole
+from jaxrl.plots.figures import figure_file, styled, write_figure
 
 _POINTS, _MOST_LABELS = 200, 20
-_FORMATS = ("png", "pdf", "svg")
 _SPLITS: dict[str, Any] = {"": ("train", "-"), "test/": ("test", "--")}
-_STYLE = {
-    "text.parse_math": False,
-    "text.usetex": False,
-    "axes.formatter.use_mathtext": False,
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "axes.grid": True,
-    "axes.titlesize": "medium",
-    "grid.alpha": 0.25,
-    "font.size": 9,
-    "pdf.fonttype": 42,
-}
 
 Table = dict[str, dict[str, list[Curve]]]  # by environment, and then by label
 
@@ -52,11 +39,7 @@ def plot(
     environments. `output` is a PNG, PDF or SVG file.
     """
     metric, smooth = checked("metric", metric, str), checked("smooth", smooth, int, at_least=1)
-    file = None if output is None else as_file(output, "output")
-    if file is not None and file.suffix[1:].lower() not in _FORMATS:
-        raise ConfigError(f"output is {str(file)!r}, but must end in .png, .pdf or .svg")
-    if importlib.util.find_spec("matplotlib") is None:
-        raise missing_extra("plotting", "plot")
+    file = figure_file(output)
     found = read_runs(runs)
     tables = {split: _table(found, split + metric, smooth) for split in _SPLITS}
     if not (envs := list(tables[""])):
@@ -73,11 +56,9 @@ def plot(
     if aggregate is None:
         aggregate = len(envs) > 1 and metric.endswith("episode_return")
 
-    from matplotlib import pyplot
-
-    with pyplot.rc_context(_STYLE):  # type: ignore[arg-type]
+    with styled() as pyplot:
         figure, panels = _grid(pyplot, len(envs) + 2 * aggregate, len(labels))
-        palette = pyplot.get_cmap("tab20").colors  # type: ignore[attr-defined]
+        palette = pyplot.get_cmap("tab20").colors
         colours = dict(zip(labels, palette[::2] + palette[1::2], strict=False))
         for env, panel in zip(envs, panels, strict=False):
             _draw_env(panel, {split: x.get(env, {}) for split, x in tables.items()}, colours)
@@ -85,9 +66,7 @@ def plot(
         if aggregate:
             _draw_aggregates(panels[-2], panels[-1], tables, colours, metric)
         _draw_legend(figure, tables, colours)
-        if file is not None:
-            figure.savefig(buffer := io.BytesIO(), format=file.suffix[1:].lower(), dpi=150)
-            write_whole(file, buffer.getvalue())
+        write_figure(figure, file)
     pyplot.close(figure)
     return figure
 

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jax.sharding import NamedSharding
-from jaxtyping import Array, Int, PRNGKeyArray, PyTree
+from jaxtyping import Array, Int, PRNGKeyArray, PyTree, UInt32
 
 from jaxrl.core.config import BaseConfig
 from jaxrl.core.records import Metrics, Packed, Parts, Result, Trajectory
@@ -19,6 +19,7 @@ from jaxrl.ops.masking import masked, sum_devices
 from jaxrl.runners import devices
 from jaxrl.runners.devices import BY_ENV, SHARED
 from jaxrl.runners.rollout import Actors
+from jaxrl.runners.schedule import RunningReturn, Until
 from jaxrl.runners.streams import LEARN, Origin, key_at
 from jaxrl.runners.summary import Episodes, Summary
 
@@ -42,6 +43,13 @@ class RunState(NamedTuple):
     lagged_params: PyTree  # from before the latest update, if policy_lag = 1
     test_actors: Actors | None
     test_summary: Summary | None
+    running_return: RunningReturn
+    steps: UInt32[Array, ""] | None  # where they do not follow from `updates`
+
+    @property
+    def logged(self) -> tuple[Summary, Summary | None, RunningReturn]:
+        """The arguments of `report`."""
+        return self.summary, self.test_summary, self.running_return
 
     @property
     def acting_params(self) -> PyTree:
@@ -50,8 +58,8 @@ class RunState(NamedTuple):
 
 LAYOUT = RunState(*[SHARED] * len(RunState._fields))._replace(actors=BY_ENV, test_actors=BY_ENV)  # type: ignore[arg-type]
 
-# (state, number of updates, whether they open a log interval) -> state, and seconds by phase
-Advance = Callable[[RunState, int, bool], tuple[RunState, dict[str, float]]]
+# (state, most updates, whether they open a log interval, limits) -> state, and seconds by phase
+Advance = Callable[[RunState, int, bool, Until], tuple[RunState, dict[str, float]]]
 
 
 class Runner(abc.ABC):
@@ -94,6 +102,18 @@ class Runner(abc.ABC):
         """The inverse of `place`. Every host must call it."""
         return devices.local_copy(state if self.mesh is None else self._lay_out(state, SHARED))
 
+    def position(self, state: RunState) -> tuple[int, int]:
+        """The updates and the steps so far."""
+        updates = int(state.updates)
+        steps = updates * self.config.steps_per_update if state.steps is None else state.steps
+        return updates, int(steps)
+
+    def _pauses(self, state: RunState, until: Until) -> Array:
+        running = state.running_return
+        pauses = running.has_reached(until.running_return, self.config.num_envs)
+        pauses |= (state.diverged_at > 0) | (running.episodes >= until.episodes)
+        return pauses if state.steps is None else pauses | (state.steps >= until.step)
+
     def _lay_out(self, state: RunState, layout: Any) -> RunState:
         shardings = jax.tree.map(partial(NamedSharding, self.mesh), layout)  # type: ignore[arg-type]
         return jax.jit(_identity, out_shardings=shardings)(state)
@@ -113,6 +133,8 @@ class Runner(abc.ABC):
             lagged_params=learner.params if self.config.policy_lag else None,
             test_actors=None,
             test_summary=Summary.empty(self.config) if self.envs.test else None,
+            running_return=RunningReturn(*jnp.zeros(2, jnp.float32)),
+            steps=jnp.zeros((), jnp.uint32) if self.config.rows_per_chunk else None,
         )
 
     def _learn(
@@ -125,7 +147,7 @@ class Runner(abc.ABC):
         self, state: RunState, trajectory: Trajectory, episodes: Episodes, test: Episodes | None
     ) -> RunState:
         learner, metrics = self._learn(state.learner, trajectory, state.origin, state.updates)
-        updates = state.updates + 1
+        updates, total = state.updates + 1, self._total(episodes)
         diverges = (state.diverged_at == 0) & ~jnp.isfinite(metrics.unpack()["loss"])
         if state.test_summary is not None and test is not None:
             state = state._replace(test_summary=state.test_summary.add(self._total(test)))
@@ -133,7 +155,9 @@ class Runner(abc.ABC):
             learner=learner,
             updates=updates,
             diverged_at=jnp.where(diverges, updates, state.diverged_at),
-            summary=state.summary.add(self._total(episodes), metrics),
+            summary=state.summary.add(total, metrics),
+            running_return=state.running_return.add(total),
+            steps=None if state.steps is None else state.steps + total.rows.astype(jnp.uint32),
             lagged_params=state.learner.params if self.config.policy_lag else None,
         )
 
@@ -151,6 +175,9 @@ def open_interval(state: RunState, is_new: Array) -> RunState:
     return state._replace(summary=summary, test_summary=test_summary)
 
 
-def report(summary: Summary, test_summary: Summary | None, xp: Any = np) -> Metrics:
+def report(
+    summary: Summary, test_summary: Summary | None, running: RunningReturn, xp: Any = np
+) -> Metrics:
     """Every metric but the step and the times."""
-    return summary.report(xp) | ({} if test_summary is None else test_summary.report(xp, "test/"))
+    test = {} if test_summary is None else test_summary.report(xp, "test/")
+    return summary.report(xp) | {"running_return": running.value} | test

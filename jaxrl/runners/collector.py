@@ -19,7 +19,15 @@ from jaxrl.core.errors import DivergedError
 from jaxrl.core.records import Algorithm, Pool, TimeStep, Trajectory
 from jaxrl.core.spaces import Spec
 from jaxrl.runners.devices import AXIS, BY_COLUMN, BY_ENV, SHARED, per_device
-from jaxrl.runners.rollout import Actors, Choice, assemble, choose, init_actors, position_at
+from jaxrl.runners.rollout import (
+    Actors,
+    Choice,
+    assemble,
+    choose,
+    init_actors,
+    interrupted,
+    position_at,
+)
 from jaxrl.runners.streams import Origin
 from jaxrl.runners.summary import Episodes
 
@@ -82,11 +90,7 @@ class Collector:
         self.shared, self._by_env = NamedSharding(mesh, SHARED), NamedSharding(mesh, BY_ENV)
         self._is_remote = len(devices) > 1 or devices[0].platform != "cpu"
 
-        def program(function: Any, inputs: Any, outputs: Any, **options: Any) -> Any:
-            mapped = per_device(function, mesh if len(devices) > 1 else None, inputs, outputs)
-            shardings = jax.tree.map(lambda spec: NamedSharding(mesh, spec), outputs)
-            return jax.jit(mapped, out_shardings=shardings, **options)
-
+        self._mesh, program = mesh, self._program
         loop = (BY_COLUMN, SHARED, BY_ENV)  # the choices so far, the row, and the carries
         self._start = program(self._new_actors, BY_ENV, BY_ENV)
         self._begin = program(self._blank_rows, (SHARED, BY_ENV), loop[:2])
@@ -94,6 +98,7 @@ class Collector:
             self._act_and_record, (*loop, SHARED, BY_ENV), (*loop, BY_ENV), donate_argnums=0
         )
         self._end = program(self._assemble, (BY_ENV,) * 3 + (BY_COLUMN,), (BY_ENV, ROLLOUT_LAYOUT))
+        self._ends = program(self._interrupted, (BY_ENV,) * 3, BY_ENV)
 
     def start(self, pool: Pool, numbers: np.ndarray) -> Group:
         return Group(pool, self._start(numbers), pool.reset())
@@ -121,6 +126,10 @@ class Collector:
                 raise DivergedError((int(inputs.update) + 1) * self.config.steps_per_update)
             timestep = group.pool.step(action)
             watch.lap("step")
+            if self.algorithm.interrupts is not None:
+                ends = np.asarray(self._ends(carry, timestep.observation, _pack(timestep)))
+                group.pool.interrupt(ends)
+                timestep = timestep._replace(terminated=ends, truncated=timestep.truncated & ~ends)
             signals = _pack(timestep)
             outcomes.append(signals)
         group.actors, (trajectory, episodes) = self._end(
@@ -130,14 +139,22 @@ class Collector:
         watch.lap("transfer")
         return trajectory._replace(**choices._asdict()), episodes
 
-    def blank(self, inputs: Inputs, count: int) -> Trajectory:
+    def blank(self, inputs: Inputs, count: int) -> Rollout:
         """A rollout of `count` environments, to take shapes from."""
         actors = self._new_actors(jnp.arange(count, dtype=jnp.int32))
         choices, _ = self._blank_rows(inputs, actors)
         outcomes = jnp.zeros((self.config.rollout_length, count, len(_SIGNALS)), jnp.float32)
         observation = self.spec.blank_observation(count)
-        _, (trajectory, _) = self._assemble(actors, actors.carry, observation, outcomes)
-        return trajectory._replace(**choices._asdict())
+        _, (trajectory, episodes) = self._assemble(actors, actors.carry, observation, outcomes)
+        return trajectory._replace(**choices._asdict()), episodes
+
+    def _program(self, function: Any, inputs: Any, outputs: Any, **options: Any) -> Any:
+        mapped = per_device(function, self._mesh if self._mesh.size > 1 else None, inputs, outputs)
+        shardings = jax.tree.map(lambda spec: NamedSharding(self._mesh, spec), outputs)
+        return jax.jit(mapped, out_shardings=shardings, **options)
+
+    def _interrupted(self, carry: PyTree, observation: PyTree, signals: Array) -> Array:
+        return interrupted(self.algorithm, carry, _unpack(observation, signals)).terminated
 
     def _new_actors(self, numbers: Array) -> Actors:
         return init_actors(self.algorithm, numbers, None, None)  # type: ignore[arg-type]

@@ -15,9 +15,11 @@ from jaxrl.core.config import BaseConfig
 from jaxrl.core.records import CompiledEnv, Parts, Result
 from jaxrl.runners.base import LAYOUT, Advance, Envs, Runner, RunState, open_interval, report
 from jaxrl.runners.devices import SHARED, per_device
+from jaxrl.runners.episodes import play_episodes
 from jaxrl.runners.rollout import Actors, init_actors, rollout
+from jaxrl.runners.schedule import Schedule, Until
 from jaxrl.runners.streams import START, WEIGHTS, Origin, key_at, origin_of
-from jaxrl.runners.summary import count_dtype, log_ends
+from jaxrl.runners.summary import count_dtype
 
 
 class CompiledRunner(Runner):
@@ -27,32 +29,49 @@ class CompiledRunner(Runner):
 
     def __init__(self, config: BaseConfig, envs: Envs, parts: Parts) -> None:
         super().__init__(config, envs, parts)
-        self._collect = jax.jit(partial(rollout, config, self.algorithm, envs.train), inline=True)
+        self._rollout = play_episodes if config.rows_per_chunk else rollout
+        collect = partial(self._rollout, config, self.algorithm, envs.train)
+        self._collect = jax.jit(collect, inline=True)
 
-    def advance(self, state: RunState, updates: Array, new_interval: Array) -> RunState:
-        """Run `updates` more updates, after emptying the summary if `new_interval`."""
-        advance = per_device(self._advance, self.mesh, (LAYOUT, SHARED, SHARED), LAYOUT)
-        return advance(state, updates, new_interval)
+    def advance(
+        self, state: RunState, updates: Array, new_interval: Array, until: Until | None = None
+    ) -> RunState:
+        """Run up to `updates` more updates, after emptying the summary if `new_interval`."""
+        advance = per_device(self._advance, self.mesh, (LAYOUT, SHARED, SHARED, SHARED), LAYOUT)
+        return advance(state, updates, new_interval, until)
 
     def train(self, key: PRNGKeyArray) -> Result:
-        def interval(state: RunState, updates: Array) -> tuple[RunState, Any]:
-            state = self.advance(state, updates, jnp.array(True))
-            return state, (self.step(state), (state.summary, state.test_summary))
+        def interval(state: RunState, plan: tuple[Array, Array, Array]) -> tuple[RunState, Any]:
+            count, last_update, last_step = plan
+            until = None
+            if state.steps is not None:  # One long episode can pass the ends of several intervals.
+                count = jnp.where(state.steps < last_step, last_update - state.updates, 0)
+                until = Until(last_step)
+            state = self.advance(state, count, jnp.array(True), until)
+            return state, (self.step(state), state.logged)
 
-        sizes = jnp.array(np.diff(log_ends(self.config), prepend=0), jnp.int32)
-        state, (step, summaries) = lax.scan(interval, self.init(key), sizes)
-        summary, test_summary = jax.tree.map(jnp.transpose, summaries)
-        metrics = {"step": step, **report(summary, test_summary, jnp)}
+        schedule = Schedule(self.config)
+        ends = schedule.updates.astype(np.int32)
+        plans = (np.diff(ends, prepend=np.int32(0)), ends, schedule.steps.astype(np.uint32))
+        state, (step, logged) = lax.scan(interval, self.init(key), plans)
+        metrics = {"step": step, **report(*jax.tree.map(jnp.transpose, logged), xp=jnp)}
         return Result(self.algorithm.policy(state.learner.params), state, metrics)
 
     @contextlib.contextmanager
     def running(self, state: RunState) -> Iterator[Advance]:
-        lowered = jax.jit(self.advance, donate_argnums=0).lower(state, np.int32(1), np.True_)
-        advance = lowered.compile()
-        yield lambda state, count, is_new: (advance(state, np.int32(count), np.bool_(is_new)), {})
+        until = Until(None if state.steps is None else np.uint32(0))
+        lowered = jax.jit(self.advance, donate_argnums=0).lower(state, np.int32(1), np.True_, until)
+        compiled = lowered.compile()
+
+        def advance(state: RunState, count: int, is_new: bool, until: Until) -> Any:
+            return compiled(state, np.int32(count), np.bool_(is_new), until), {}
+
+        yield advance
 
     def step(self, state: RunState) -> Array:
         dtype = count_dtype(self.config)
+        if state.steps is not None:
+            return state.steps.astype(dtype)
         return state.updates.astype(dtype) * dtype.type(self.config.steps_per_update)
 
     def _init(self, key: PRNGKeyArray) -> RunState:
@@ -70,16 +89,26 @@ class CompiledRunner(Runner):
         numbers = first + self._device_index() * local + jnp.arange(local, dtype=jnp.int32)
         return init_actors(self.algorithm, numbers, *env.reset(key_at(origin, START, numbers, 0)))
 
-    def _advance(self, state: RunState, updates: Array, new_interval: Array) -> RunState:
-        return lax.fori_loop(
-            0, updates, self._collect_and_learn, open_interval(state, new_interval)
-        )
+    def _advance(
+        self, state: RunState, updates: Array, new_interval: Array, until: Until | None
+    ) -> RunState:
+        def goes_on(loop: tuple[Array, RunState]) -> Array:
+            if until is None:  # which under vmap is one test for all runs
+                return loop[0] < updates
+            return (loop[0] < updates) & ((loop[0] == 0) | ~self._pauses(loop[1], until))
 
-    def _collect_and_learn(self, _: Array, state: RunState) -> RunState:
+        def update(loop: tuple[Array, RunState]) -> tuple[Array, RunState]:
+            return loop[0] + 1, self._collect_and_learn(loop[1])
+
+        return lax.while_loop(goes_on, update, (jnp.int32(0), open_interval(state, new_interval)))[
+            1
+        ]
+
+    def _collect_and_learn(self, state: RunState) -> RunState:
         params, clock, test = state.acting_params, (state.origin, state.updates), None
         actors, trajectory, episodes = self._collect(params, state.actors, *clock)
         if state.test_actors is not None:
-            test_actors, _, test = rollout(  # type: ignore[assignment]
+            test_actors, _, test = self._rollout(  # type: ignore[assignment]
                 self.config, self.algorithm, self.envs.test, params, state.test_actors, *clock
             )
             state = state._replace(test_actors=test_actors)

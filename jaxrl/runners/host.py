@@ -18,8 +18,10 @@ from jaxrl.core.records import Parts, Result, Trajectory
 from jaxrl.runners.base import LAYOUT, Advance, Envs, Runner, RunState, open_interval, report
 from jaxrl.runners.collector import ROLLOUT_LAYOUT, Collector, Inputs, Stopwatch
 from jaxrl.runners.devices import AXIS, BY_ENV, SHARED, local_copy, per_device
+from jaxrl.runners.episodes import EpisodeCollector
+from jaxrl.runners.schedule import Schedule, Until
 from jaxrl.runners.streams import WEIGHTS, key_at, origin_of, seeds_at
-from jaxrl.runners.summary import Episodes, count_dtype, log_ends
+from jaxrl.runners.summary import Episodes, count_dtype
 
 
 def refuse_tracing(name: str, *arguments: PyTree) -> None:
@@ -40,8 +42,9 @@ class HostRunner(Runner):
         self.devices = jax.local_devices()[:1] if self.mesh is None else self.mesh.local_devices
         # Programs on several devices wait for each other, and acting must not wait for learning.
         acting = self.devices[:1] if config.policy_lag else self.devices
+        kind = EpisodeCollector if config.rows_per_chunk else Collector
         self.collectors = [
-            Collector(config, self.algorithm, env.spec, acting, keeps_observations=not is_test)
+            kind(config, self.algorithm, env.spec, acting, keeps_observations=not is_test)
             for is_test, env in enumerate(envs)
             if env is not None
         ]
@@ -51,16 +54,19 @@ class HostRunner(Runner):
 
     def train(self, key: PRNGKeyArray) -> Result:
         config, state, rows = self.config, self._first_state(key), []
-        ends, dtype = log_ends(config), count_dtype(config)
+        schedule, position, steps = Schedule(config), (0, 0), []
         with self.running(state) as advance:
-            for count in np.diff(ends, prepend=0):
-                state, seconds = advance(state, int(count), True)
+            while schedule.interval(*position) < len(schedule):
+                count, until = schedule.plan(*position)
+                state, seconds = advance(state, count, True, until)
+                position = self.position(state)
                 if state.diverged_at:
-                    raise DivergedError(int(state.diverged_at) * config.steps_per_update)
-                summaries = jax.device_get((state.summary, state.test_summary))
-                rows.append(report(*summaries) | {k: np.float32(x) for k, x in seconds.items()})
+                    raise DivergedError(position[1])
+                logged = jax.device_get(state.logged)
+                rows.append(report(*logged) | {k: np.float32(x) for k, x in seconds.items()})
+                steps.append(position[1])
         columns = {name: np.array([row[name] for row in rows]) for name in rows[0]}
-        metrics = jax.device_put({"step": (ends * config.steps_per_update).astype(dtype)} | columns)
+        metrics = jax.device_put({"step": np.array(steps, count_dtype(config))} | columns)
         return Result(self.algorithm.policy(local_copy(state.learner.params)), state, metrics)
 
     @contextlib.contextmanager
@@ -68,12 +74,19 @@ class HostRunner(Runner):
         with contextlib.ExitStack() as stack:
             yield _Session(self, state, stack).advance
 
+    def pauses(self, state: RunState, until: Until) -> bool:
+        """Wait for the update that gives `state`."""
+        few = RunState(*[None] * len(state))._replace(  # type: ignore[arg-type]
+            diverged_at=state.diverged_at, running_return=state.running_return, steps=state.steps
+        )
+        return bool(self._pauses(jax.device_get(few), until))
+
     def _init(self, key: PRNGKeyArray) -> RunState:
         origin, zero = origin_of(key), jnp.zeros((), jnp.int32)
         learner = self.algorithm.init(key_at(origin, WEIGHTS, 0, 0))
         count = self.config.num_envs // self.config.num_devices
         inputs = Inputs(learner.params, origin, zero)
-        trajectory = jax.eval_shape(lambda: self.collectors[0].blank(inputs, count))
+        trajectory, _ = jax.eval_shape(lambda: self.collectors[0].blank(inputs, count))
         _, metrics = jax.eval_shape(self._learn, learner, trajectory, origin, zero)
         return self._new_state(learner, origin, metrics)
 
@@ -115,23 +128,30 @@ class _Session:
         stack.callback(self.stop.set)
 
     def advance(
-        self, state: RunState, count: int, is_new: bool
+        self, state: RunState, count: int, is_new: bool, until: Until
     ) -> tuple[RunState, dict[str, float]]:
         seconds, first = dict.fromkeys(self.runner.phases, 0.0), int(state.updates)
         if self.runner.mesh is None:
             # As it will be after an update, which would otherwise compile twice.
             state = jax.device_put(state, self.runner.collectors[0].shared)
         for update in range(first, first + count):
-            (rollout, acting), watch = self._next_rollout(state, update)
+            try:
+                (rollout, acting), watch = self._next_rollout(state, update)
+            except (
+                DivergedError
+            ):  # A collector counts steps by its rollouts, which here are chunks.
+                if state.steps is None:
+                    raise
+                raise DivergedError(int(state.steps)) from None
             rollout = self._to_learner(rollout)
             watch.lap("transfer")
             state = self.runner.update(state, np.bool_(is_new and update == first), *rollout)
             del rollout
-            diverged_at = int(jax.block_until_ready(state.diverged_at))
+            pauses = self.runner.pauses(state, until)
             watch.lap("learn")
             for phase, spent in (*acting.seconds.items(), *watch.seconds.items()):
                 seconds[phase] += spent
-            if diverged_at:
+            if pauses:
                 break
         return state, seconds
 

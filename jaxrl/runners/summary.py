@@ -112,7 +112,7 @@ def log_ends(config: BaseConfig) -> np.ndarray:
 
 def count_dtype(config: BaseConfig) -> np.dtype:
     """A type that holds the run's last step, without turning on JAX's 64-bit mode."""
-    last = config.num_updates * config.steps_per_update
+    last = config.last_step
     if last < 2**31:
         return np.dtype(np.int32)
     if jax.dtypes.canonicalize_dtype(np.int64) == np.int64:

@@ -2,6 +2,8 @@
 
 import copy
 import dataclasses
+import math
+import warnings
 from collections.abc import Iterable, Mapping
 from typing import Any, Protocol
 
@@ -75,6 +77,8 @@ def build_train(
     config = _as_config(config_class, source)
     envs = make_envs(config, own)
     runner = make_runner(config, envs, own, axis_name)
+    if math.isfinite(config.stop_at_return):
+        warnings.warn("stop_at_return acts only under fit; train runs to the end", stacklevel=3)
 
     @jax.jit
     def run(key: PRNGKeyArray, hyperparameters: dict[str, jax.Array]) -> Result:
@@ -144,6 +148,8 @@ def _checked(config: BaseConfig, hyperparameters: Mapping[str, Any]) -> dict[str
     for name, value in hyperparameters.items():
         if name not in settings:
             raise unknown(f"{config.algorithm} setting", name, settings)
+        if name == "stop_at_return":
+            raise ConfigError("stop_at_return acts only under fit; set it in the config of that")
         if settings[name].kind is not float:
             raise ConfigError(
                 f"{name} shapes the compiled program, and train takes only float settings; set "

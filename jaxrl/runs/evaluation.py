@@ -13,7 +13,7 @@ from jax import lax
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from jaxrl.core.errors import ConfigError
-from jaxrl.core.records import CompiledEnv, HostEnv
+from jaxrl.core.records import CompiledEnv, HostEnv, TimeStep
 from jaxrl.core.settings import checked
 from jaxrl.envs import make_env
 from jaxrl.networks.building import check_params
@@ -49,13 +49,18 @@ def evaluate(
     check_params(policy)
     num_episodes = checked("num_episodes", num_episodes, int, at_least=1)
     greedy = checked("greedy", greedy, bool)
-    adapted = make_env(env, checked("env_options", env_options or {}, Mapping))
+    return play(policy, env_for(policy, env, env_options), as_key(key), num_episodes, greedy)
+
+
+def env_for(policy: Policy, env: Any, options: Mapping[str, Any] | None) -> Any:
+    """`env`, adapted, if `policy` can play it."""
+    adapted = make_env(env, checked("env_options", options or {}, Mapping))
     if not policy.spec.has_shapes_of(adapted.spec):
         raise ConfigError(
             f"env has {adapted.spec}, but the policy trained on {policy.spec}; pass the env and "
             "env_options of its training"
         )
-    return play(policy, adapted, as_key(key), num_episodes, greedy)
+    return adapted
 
 
 def play(policy: Policy, env: Any, key: PRNGKeyArray, count: int, greedy: bool = False) -> Scores:
@@ -74,11 +79,11 @@ def scoring_key(seed: int) -> PRNGKeyArray:
 @functools.partial(jax.jit, static_argnums=(2, 3, 4))
 def _play(policy: Policy, key: PRNGKeyArray, env: CompiledEnv, count: int, greedy: bool) -> Scores:
     origin, numbers = origin_of(key), jnp.arange(count)
-    act = jax.vmap(functools.partial(policy.act, greedy=greedy))
+    act = jax.vmap(functools.partial(_act_on, policy, greedy))
 
     def step(loop: tuple[Any, ...]) -> tuple[Any, ...]:
         playing, position, env_state, timestep, carry, scores = loop
-        action, carry = act(timestep.observation, carry, key_at(origin, ACT, numbers, position))
+        action, carry = act(timestep, carry, key_at(origin, ACT, numbers, position))
         env_keys = key_at(origin, STEP, numbers, position)
         env_state, timestep = env.step(env_state, timestep.last, action, env_keys)
         scores = Scores(
@@ -88,7 +93,7 @@ def _play(policy: Policy, key: PRNGKeyArray, env: CompiledEnv, count: int, greed
         return playing & ~timestep.last, position + 1, env_state, timestep, carry, scores
 
     env_state, timestep = env.reset(key_at(origin, START, numbers, 0))
-    carry = jax.vmap(lambda _: policy.initial_carry())(numbers)
+    carry = initial_carries(policy, count)
     scores = Scores(returns=jnp.zeros(count, jnp.float32), lengths=jnp.zeros(count, jnp.int32))
     start = (jnp.ones(count, bool), 0, env_state, timestep, carry, scores)
     return lax.while_loop(lambda loop: loop[0].any(), step, start)[-1]
@@ -99,16 +104,12 @@ def _play_on_host(policy: Policy, origin: Origin, env: HostEnv, count: int, gree
     width = math.ceil(count / math.ceil(count / _MOST_HOST_ENVS))
     episode, position = np.arange(width), 0
     returns, lengths = np.zeros(count, np.float64), np.zeros(count, np.int32)
-    carry = jax.vmap(lambda _: policy.initial_carry())(episode)
+    carry = initial_carries(policy, width)
     # No training run starts its environments at this position, so none has seen these seeds.
     with contextlib.closing(env.open(seeds_at(origin, episode, 2**32))) as pool:
         now = pool.reset()
         while (playing := episode < count).any():
-            action, carry = _act(
-                policy, now.observation, now.first, carry, origin, position, greedy
-            )
-            if not np.isfinite(action := np.asarray(action)).all():
-                raise FloatingPointError("the policy's action is not finite; check its weights")
+            action, carry = act_in_pool(policy, now, carry, origin, position, greedy)
             now, position = pool.step(action), position + 1
             counts = playing & ~now.first
             returns[episode[counts]] += (now.reward if now.score is None else now.score)[counts]
@@ -117,16 +118,28 @@ def _play_on_host(policy: Policy, origin: Origin, env: HostEnv, count: int, gree
     return Scores(jnp.asarray(returns, jnp.float32), jnp.asarray(lengths))
 
 
-@functools.partial(jax.jit, static_argnums=6)
+def initial_carries(policy: Policy, count: int) -> Any:
+    return jax.vmap(policy.initial_carry, axis_size=count)()
+
+
+def act_in_pool(
+    policy: Policy, now: TimeStep, carry: Any, origin: Origin, position: int, greedy: bool
+) -> tuple[np.ndarray, Any]:
+    """Actions for a batch of environments, each with a new carry at an episode's start."""
+    action, carry = _act(policy, now, carry, origin, position, greedy)
+    if not np.isfinite(action := np.asarray(action)).all():
+        raise FloatingPointError("the policy's action is not finite; check its weights")
+    return action, carry
+
+
+@functools.partial(jax.jit, static_argnums=5)
 def _act(
-    policy: Policy,
-    observation: Any,
-    first: Any,
-    carry: Any,
-    origin: Origin,
-    position: int,
-    greedy: bool,
+    policy: Policy, now: TimeStep, carry: Any, origin: Origin, position: int, greedy: bool
 ) -> Any:
-    carry = select(first, jax.vmap(lambda _: policy.initial_carry())(first), carry)
-    keys = key_at(origin, ACT, jnp.arange(len(first)), position)
-    return jax.vmap(functools.partial(policy.act, greedy=greedy))(observation, carry, keys)
+    carry = select(now.first, initial_carries(policy, len(now.first)), carry)
+    keys = key_at(origin, ACT, jnp.arange(len(now.first)), position)
+    return jax.vmap(functools.partial(_act_on, policy, greedy))(now, carry, keys)
+
+
+def _act_on(policy: Policy, greedy: bool, now: TimeStep, carry: Any, key: PRNGKeyArray) -> Any:
+    return policy.act(now.observation, carry, key, greedy=greedy, reward=now.reward)

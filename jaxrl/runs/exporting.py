@@ -30,16 +30,18 @@ def export(policy: Policy, path: str | os.PathLike[str], *, greedy: bool = False
         raise ConfigError(f"path {file} is some other file; choose a new name")
     leaves, structure = jax.tree.flatten(policy.initial_carry())
 
-    def act(observation: PyTree, carry: tuple[Array, ...], key: Array) -> PyTree:
+    def act(observation: PyTree, carry: tuple[Array, ...], key: Array, reward: Any = 0.0) -> PyTree:
         key = jax.random.wrap_key_data(key, impl="threefry2x32")
         action, memory = policy.act(
-            observation, jax.tree.unflatten(structure, carry), key, greedy=greedy
+            observation, jax.tree.unflatten(structure, carry), key, greedy=greedy, reward=reward
         )
         return action, tuple(jax.tree.leaves(memory))
 
     one = jax.eval_shape(
         lambda: (policy.spec.blank_observation(), tuple(leaves), jnp.zeros(2, jnp.uint32))
     )
+    if takes_reward := policy.network.takes_feedback:
+        one += (jax.ShapeDtypeStruct((), jnp.float32),)
     batch = jax.export.symbolic_shape("batch")
     many = jax.tree.map(lambda x: jax.ShapeDtypeStruct((*batch, *x.shape), x.dtype), one)
     programs: dict[str, Any] = {
@@ -48,6 +50,7 @@ def export(policy: Policy, path: str | os.PathLike[str], *, greedy: bool = False
         "act_batch": (jax.vmap(act), many),
     }
     about = {"format_version": FORMAT_VERSION, "greedy": greedy, **spec_to_json(policy.spec)}
+    about |= {"takes_reward": takes_reward}
     about |= {"jaxrl_version": jaxrl.__version__, "jax_version": jax.__version__}
 
     buffer = io.BytesIO()

@@ -25,7 +25,7 @@ from jaxrl.runs.folder import Record
 from jaxrl.runs.hosts import Hosts
 from jaxrl.runs.job import Cadence, Callback, Job
 from jaxrl.runs.journal import Journal
-from jaxrl.runs.loading import PARAMS, starting_params
+from jaxrl.runs.loading import PARAMS, restore_state, starting_params
 from jaxrl.runs.logs import COUNTS, to_columns
 from jaxrl.runs.progress import Progress
 from jaxrl.runs.signals import StopRequest
@@ -45,6 +45,7 @@ def fit(
     init_from: str | os.PathLike[str] | None = None,
     checkpoint_every_steps: int | None = None,
     checkpoint_every_minutes: float = 5.0,
+    checkpoint_every_episodes: int | None = None,
     keep_checkpoints: int = 2,
     eval_every_steps: int | None = None,
     eval_episodes: int = 100,
@@ -54,8 +55,9 @@ def fit(
 
     It checkpoints as often as asked, at the end, and on Ctrl-C or SIGTERM, and keeps the latest
     `keep_checkpoints` and the best. Call it again to resume, or with a larger `total_steps` to
-    extend the run. `init_from` is another run, whose policy a new one starts from. A non-finite
-    loss raises `DivergedError`. After `jax.distributed.initialize`, call it on every host.
+    extend the run. `init_from` is another run, whose policy a new one starts from. It ends early at
+    `config.stop_at_return`, and a non-finite loss raises `DivergedError`. After
+    `jax.distributed.initialize`, call it on every host.
 
     With `eval_every_steps` it scores the policy on `eval_episodes`, and that picks the best
     checkpoint. `callback` gets each new row of metrics, and each evaluation, as a dict of numbers.
@@ -67,7 +69,11 @@ def fit(
     settings, folder = load_config(config), as_folder(run_dir)
     source = None if init_from is None else as_folder(init_from, "init_from")
     cadence = Cadence(
-        checkpoint_every_steps, checkpoint_every_minutes, eval_every_steps, eval_episodes
+        checkpoint_every_steps,
+        checkpoint_every_minutes,
+        eval_every_steps,
+        eval_episodes,
+        checkpoint_every_episodes,
     ).checked()
     if not (callback is None or callable(callback)):
         raise ConfigError(f"callback is {callback!r}, but must be a function of one dict")
@@ -88,7 +94,7 @@ def fit(
         arrays = hosts.share(arrays)
         with StopRequest() as stop:
             job = Job(runner, _restore(runner, arrays), arrays, hosts, journal, cadence, callback)
-            if job.step < job.last_step:
+            if not job.is_over:
                 title = f"{settings.algorithm} {settings.env if env is None else 'on your env'}"
                 bar = Progress(title, job.step, job.last_step, visible=progress and hosts.is_first)
                 with contextlib.closing(bar):
@@ -118,7 +124,7 @@ def _open(
 def _restore(runner: Runner, arrays: tables.Arrays) -> RunState:
     key = jax.random.key(runner.config.seed)
     if "state.updates" in arrays:
-        return runner.place(tables.unflatten(arrays, jax.eval_shape(runner.init, key), "state"))
+        return runner.place(restore_state(arrays, jax.eval_shape(runner.init, key)))
     state = jax.jit(runner.init)(key)
     if arrays:
         # Two copies, since one buffer cannot be donated twice.

@@ -119,12 +119,15 @@ def _write_record(folder: Path, record: Record) -> None:
 
 
 def _check_same_run(folder: Path, config: BaseConfig, record: Record) -> None:
-    """A run may be made longer, or moved to another number of devices."""
+    """A run may be made longer, given another return to stop at, or moved to another number of devices."""
     stored_config, stored_record = read_run(folder)
     old = tomllib.loads(to_toml(stored_config)) | _described(stored_record)
     new = tomllib.loads(to_toml(config)) | _described(record)
     old["num_devices"] = config.num_devices
     old["total_steps"] = max(stored_config.total_steps, config.total_steps)
+    old["stop_at_return"] = config.stop_at_return
+    if old.get("total_episodes") and not 0 < new.get("total_episodes", 0) < old["total_episodes"]:
+        old["total_episodes"] = new.get("total_episodes")
     # Once there is a checkpoint, the run that it began from is not needed.
     if record.init_from is None and saved_steps(folder):
         old["init_from"] = None

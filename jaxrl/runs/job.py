@@ -12,7 +12,7 @@ from jaxrl.core.errors import DivergedError
 from jaxrl.core.settings import checked
 from jaxrl.runners.base import Runner, RunState, report
 from jaxrl.runners.devices import local_copy
-from jaxrl.runners.summary import Summary, log_ends
+from jaxrl.runners.schedule import Schedule, Until
 from jaxrl.runs import evaluation
 from jaxrl.runs.hosts import Hosts
 from jaxrl.runs.journal import Journal
@@ -34,12 +34,13 @@ class Cadence(NamedTuple):
     checkpoint_every_minutes: float
     eval_every_steps: int | None
     eval_episodes: int
+    checkpoint_every_episodes: int | None
 
     def checked(self) -> "Cadence":
         def check(name: str, value: Any) -> Any:
             if name.endswith("minutes"):
                 return checked(name, value, float, above=0, inf_is_off=True)
-            is_off = value is None and name.endswith("steps")
+            is_off = value is None and "every" in name
             return None if is_off else checked(name, value, int, at_least=1)
 
         return Cadence(*map(check, self._fields, self))
@@ -50,8 +51,8 @@ def next_chunk(count: int, seconds: float) -> int:
     return max(1, int(count * _CHUNK_SECONDS / max(seconds, 1e-6)))
 
 
-def row_of(step: int, summary: Summary, test_summary: Summary | None) -> Row:
-    metrics = report(summary, test_summary)
+def row_of(step: int, logged: tuple[Any, ...]) -> Row:
+    metrics = report(*logged)
     return {"step": step} | {k: int(x) if k in COUNTS else float(x) for k, x in metrics.items()}
 
 
@@ -69,16 +70,21 @@ class Job:
         callback: Callback | None,
     ) -> None:
         self.runner, self.state, self.hosts, self.journal = runner, state, hosts, journal
-        self.cadence, self.per_update = cadence, runner.config.steps_per_update
-        self.callback = callback
-        self.log_steps = log_ends(runner.config) * self.per_update
-        self.last_step = int(self.log_steps[-1])
-        self.step = self.saved_step = int(state.updates) * self.per_update
+        self.cadence, self.callback, self.schedule = cadence, callback, Schedule(runner.config)
+        self.last_step = int(self.schedule.steps[-1])
+        self.updates, self.step = runner.position(state)
+        self.saved_step, self.running = self.step, jax.device_get(state.running_return)
         self.seconds = dict.fromkeys(runner.phases, 0.0)
         names = list(self._row())
         self.history = History.of(checkpoint, names)
         self.rows = self.history.rows
         hosts.on_first(lambda: journal.begin(self.step, names, self.history))
+
+    @property
+    def is_over(self) -> bool:
+        config = self.runner.config
+        is_solved = self.running.has_reached(np.float32(config.stop_at_return), config.num_envs)
+        return bool(is_solved) or self._interval() == len(self.schedule)
 
     def run(self, stop: StopRequest, bar: Progress) -> None:
         """Train to the end, or until a host is told to stop, and leave a checkpoint there."""
@@ -88,41 +94,50 @@ class Job:
         with self.runner.running(self.state) as advance:
             bar.start_clock()
             saved_at = time.monotonic()
-            while self.step < self.last_step and not any(self.hosts.exchange(stop.number)):
-                log_step, started = self._next_log(), time.monotonic()
-                eval_step = self._next_multiple(self.cadence.eval_every_steps)
-                save_step = min(eval_step, self._next_multiple(self.cadence.checkpoint_every_steps))
-                count = min(chunk, (min(log_step, save_step) - self.step) // self.per_update)
-                is_new = self.step == self.history.logged_until
+            while not self.is_over and not any(self.hosts.exchange(stop.number)):
+                cadence, interval, started = self.cadence, self._interval(), time.monotonic()
+                eval_step = _next_multiple(self.step, cadence.eval_every_steps)
+                save_step = min(
+                    eval_step, _next_multiple(self.step, cadence.checkpoint_every_steps)
+                )
+                save_episode = _next_multiple(
+                    self.running.episodes, cadence.checkpoint_every_episodes
+                )
+                count, until = self.schedule.plan(self.updates, self.step, save_step)
+                limits = np.float32([save_episode, self.runner.config.stop_at_return])
+                is_new, before = self.step == self.history.logged_until, self.updates
                 advanced = None
                 with stop.abandoning(may_abandon):
-                    advanced = advance(self.state, count, is_new)
+                    advanced = advance(
+                        self.state, min(chunk, count), is_new, Until(until.step, *limits)
+                    )
                 if advanced is None:
                     break
-                row = self._take(*advanced, count, is_new)
-                if self.step == log_step:
-                    self.rows.append(row)
+                row = self._take(*advanced, is_new)
+                news = [row] * (self.is_over or self._interval() > interval)
+                self.rows += news
                 shown_return = row["episode_return"] if row["episodes"] else shown_return
-                bar.update(self.step, shown_return)
+                bar.update(self.step, shown_return, self._share_done())
 
                 chunk, is_due = self.hosts.on_first(
-                    lambda: self._plan(count, started, saved_at)  # noqa: B023
+                    lambda: self._plan(self.updates - before, started, saved_at)  # noqa: B023
                 )
-                news = [row] * (self.step == log_step)
-                if self.cadence.eval_every_steps and self.step == eval_step:
+                if cadence.eval_every_steps and (self.is_over or self.step >= eval_step):
                     with stop.abandoning(may_abandon):
                         news.append(self.hosts.on_first(self._evaluate))
-                if is_due or self.step == save_step:
+                if is_due or self.step >= save_step or self.running.episodes >= save_episode:
                     self._save()
                     saved_at = time.monotonic()
                 self._call_back(news)
             self._save()
             self.hosts.on_first(lambda: self.journal.check(wait=True))
 
-    def _take(self, state: RunState, seconds: dict[str, float], count: int, is_new: bool) -> Row:
-        if diverged_at := int(state.diverged_at):
-            raise DivergedError(diverged_at * self.per_update)
-        self.state, self.step = state, self.step + count * self.per_update
+    def _take(self, state: RunState, seconds: dict[str, float], is_new: bool) -> Row:
+        updates, step = self.runner.position(state)
+        if state.diverged_at:
+            raise DivergedError(step)
+        self.state, self.updates, self.step = state, updates, step
+        self.running = jax.device_get(state.running_return)
         self.seconds = {k: x + (0 if is_new else self.seconds[k]) for k, x in seconds.items()}
         return self._row()
 
@@ -165,15 +180,14 @@ class Job:
 
     def _row(self) -> Row:
         """The log interval so far."""
-        summaries = jax.device_get((self.state.summary, self.state.test_summary))
-        return row_of(self.step, *summaries) | self.seconds
+        return row_of(self.step, jax.device_get(self.state.logged)) | self.seconds
 
-    def _next_log(self) -> int:
-        return int(self.log_steps[np.searchsorted(self.log_steps, self.step, "right")])
+    def _share_done(self) -> float:
+        return min(max(self.step / self.last_step, self.updates / self.schedule.updates[-1]), 1)
 
-    def _next_multiple(self, every: int | None) -> int:
-        """The end of the update that reaches the next multiple of `every`, or else of the run."""
-        if every is None:
-            return self.last_step
-        updates = -(-(self.step // every + 1) * every // self.per_update)
-        return min(updates * self.per_update, self.last_step)
+    def _interval(self) -> int:
+        return self.schedule.interval(self.updates, self.step)
+
+
+def _next_multiple(count: Any, every: int | None) -> float:
+    return math.inf if every is None else (int(count) // every + 1) * every

@@ -1,15 +1,17 @@
-"""Getting a policy back from a run folder."""
+"""Getting a policy back from a run folder, or its whole state."""
 
 import os
 from pathlib import Path
 from typing import Any
 
 import jax
+import numpy as np
 
 from jaxrl.core.config import BaseConfig
 from jaxrl.core.errors import ConfigError
 from jaxrl.core.records import Parts
 from jaxrl.networks.policy import Policy
+from jaxrl.runners.base import RunState
 from jaxrl.runs import checkpoints, tables
 from jaxrl.runs.folder import Record, read_run
 from jaxrl.runs.storage import as_folder
@@ -24,6 +26,9 @@ _NETWORK_SETTINGS = (
     "recurrent",
     "recurrent_size",
     "normalize_observations",
+    "attention_width",
+    "attention_heads",
+    "attention_strides",
 )
 
 
@@ -40,10 +45,16 @@ def load_policy(
         raise ConfigError(
             f"{folder} trained your own network; pass it again, as load_policy(..., network=...)"
         )
-    arrays = _read(folder, checkpoint)
+    arrays = read_checkpoint(folder, checkpoint)
     algorithm = config._build(Parts(spec=record.spec, network=network))
     like = jax.eval_shape(lambda: algorithm.init(jax.random.key(0)).params)
     return algorithm.policy(tables.unflatten(arrays, like, PARAMS))
+
+
+def restore_state(arrays: tables.Arrays, like: RunState) -> RunState:
+    """A checkpoint from before there was a running return starts one."""
+    added = {f"state.running_return.{name}": np.zeros(()) for name in like.running_return._fields}
+    return tables.unflatten(added | arrays, like, "state")
 
 
 def starting_params(source: Path, config: BaseConfig, record: Record) -> tables.Arrays:
@@ -61,12 +72,12 @@ def starting_params(source: Path, config: BaseConfig, record: Record) -> tables.
             changes.append("its own network" if "network" in old_record.own else "a built-in one")
         if changes:
             raise ConfigError(f"{source} has {', '.join(changes)}; give this run the same")
-        return {name: x for name, x in _read(source, "latest").items() if name.startswith(PARAMS)}
+        return {name: x for name, x in read_checkpoint(source, "latest").items() if name.startswith(PARAMS)}
     except ConfigError as error:
         raise ConfigError(f"init_from: {error}") from error.__cause__
 
 
-def _read(folder: Path, checkpoint: str | int) -> tables.Arrays:
+def read_checkpoint(folder: Path, checkpoint: str | int) -> tables.Arrays:
     steps = checkpoints.saved_steps(folder)
     if checkpoint in steps:
         return checkpoints.load(folder, int(checkpoint))

@@ -40,7 +40,9 @@ class History(NamedTuple):
     def of(cls, checkpoint: Arrays, names: list[str]) -> "History":
         def read(table: str, names: list[str]) -> list[Row]:
             count = len(checkpoint.get(f"{table}.step", ()))
-            return [{n: checkpoint[f"{table}.{n}"][i].item() for n in names} for i in range(count)]
+            absent = np.full(count, np.nan)  # for a metric that is newer than the checkpoint
+            columns = {name: checkpoint.get(f"{table}.{name}", absent) for name in names}
+            return [{name: x[i].item() for name, x in columns.items()} for i in range(count)]
 
         return cls(read("metrics", names), read("evaluations", EVALUATION))
 

@@ -43,9 +43,11 @@ class Progress:
         """Compiling is over, and does not count toward the speed."""
         self._started = self._last_line = time.monotonic()
 
-    def update(self, step: int, episode_return: float) -> None:
+    def update(self, step: int, episode_return: float, share: float = 0) -> None:
+        """`share` is of the whole run, if that may end before its last step."""
         if not self._visible:
             return
+        self._total = round(step / share) if share else self._total
         now = time.monotonic()
         speed = (step - self._first_step) / max(now - self._started, 1e-9)
         left = datetime.timedelta(seconds=round((self._total - step) / max(speed, 1e-3)))

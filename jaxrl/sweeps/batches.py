@@ -30,6 +30,7 @@ from jaxrl.runs import tables
 from jaxrl.runs.folder import Record
 from jaxrl.runs.job import next_chunk, row_of
 from jaxrl.runs.journal import Journal
+from jaxrl.runs.loading import restore_state
 from jaxrl.runs.logs import History
 from jaxrl.runs.progress import Progress
 from jaxrl.runs.signals import StopRequest
@@ -94,7 +95,7 @@ class Batches:
             n: np.array([getattr(x.config, n) for x in padded], np.float32) for n in self.floats
         }
         state = self._first_state(mesh, padded, floats)
-        names = list(row_of(0, *_member(jax.device_get((state.summary, state.test_summary)), 0)))
+        names = list(row_of(0, _member(jax.device_get(state.logged), 0)))
         for run in runs:
             run.history = History.of(run.checkpoint, names)
             run.journal.begin(update * self.per_update, names, run.history)
@@ -108,9 +109,7 @@ class Batches:
             is_new = update * self.per_update == history.logged_until
             before = state
             state = self._advance(mesh, state, floats, np.int32(count), np.bool_(is_new))
-            diverged_at, *summaries = jax.device_get(
-                (state.diverged_at, state.summary, state.test_summary)
-            )
+            diverged_at, logged = jax.device_get((state.diverged_at, state.logged))
             step, returns = (update + count) * self.per_update, []
             for index, run in _live(runs):
                 if diverged_at[index]:
@@ -119,7 +118,7 @@ class Batches:
                             self._save(run, update, _member(before, index))
                     self._end(run, DivergedError(int(diverged_at[index]) * self.per_update))
                     continue
-                row = row_of(step, *_member(summaries, index))
+                row = row_of(step, _member(logged, index))
                 returns += [row["episode_return"]] * bool(row["episodes"])
                 if update + count == end:
                     run.history.rows.append(row)
@@ -143,7 +142,7 @@ class Batches:
     def _first_state(self, mesh: Any, runs: list[_Run], floats: PyTree) -> RunState:
         if not runs[0].checkpoint:
             return self._init(mesh, np.array([x.config.seed for x in runs], np.uint32), floats)
-        states = [tables.unflatten(run.checkpoint, self.like, "state") for run in runs]
+        states = [restore_state(run.checkpoint, self.like) for run in runs]
         stacked = jax.tree.map(lambda *x: jnp.stack(x), *states)
         return jax.device_put(stacked, NamedSharding(mesh, devices.BY_RUN))
 

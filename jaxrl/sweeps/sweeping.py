@@ -1,6 +1,7 @@
 """`sweep`: seeds x settings, each trained into an ordinary run folder and then scored."""
 
 import json
+import math
 import os
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
@@ -78,8 +79,11 @@ def sweep(
     def record(run: Path) -> Record:
         return Record(runners[run].envs.train.spec, own.names)
 
-    def asked(run: Path) -> dict[str, int]:
-        return {"total_steps": configs[run].total_steps, "eval_episodes": episodes}
+    def asked(run: Path) -> dict[str, Any]:
+        config = configs[run]
+        unset = {"stop_at_return": math.inf, "total_episodes": 0}
+        given = {n: getattr(config, n) for n, x in unset.items() if getattr(config, n, x) != x}
+        return {"total_steps": config.total_steps, "eval_episodes": episodes} | given
 
     def finish(run: Path, end: Policy | DivergedError) -> None:
         if isinstance(end, DivergedError):
@@ -101,7 +105,7 @@ def sweep(
 
         for number, runs in enumerate(groups.values(), 1):
             runner, left = runners[runs[0]], {x: configs[x] for x in runs if x not in outcomes}
-            if len(left) > 1 and isinstance(runner, CompiledRunner) and runner.mesh is None:
+            if len(left) > 1 and _keep_in_step(runner, left.values()):
                 title = f"{len(left)} runs of group {number} of {len(groups)}"
                 Batches(runner, own, floats, finish).train(left, record(runs[0]), title, progress)
                 continue
@@ -117,3 +121,9 @@ def sweep(
         ]
         results.write_table(folder, found := results.ranked(members))
     return found
+
+
+def _keep_in_step(runner: Runner, members: Iterable[BaseConfig]) -> bool:
+    """Whether these runs can be one program, and are at the same step after each update."""
+    is_regular = all(x.stop_at_return == math.inf and not x.rows_per_chunk for x in members)
+    return is_regular and isinstance(runner, CompiledRunner) and runner.mesh is None
