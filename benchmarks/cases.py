@@ -23,6 +23,8 @@ class Case(NamedTuple):
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 EVERY_CORE = {"num_devices": max(n for n in (1, 2, 4, 8) if n <= CORES)}
 
+FARAMA = {"env": "minigrid:KeyCorridorS3R3", "total_steps": 24_000}
+
 JAXRL = Entrant("jaxrl", "jaxrl")
 REJAX = Entrant("rejax", "rejax", "rejax")
 SB3 = Entrant("sb3", "sb3", "sb3")
@@ -42,6 +44,30 @@ SUITES = {
             3_072_000,
             (Entrant("jaxrl", "maze"), Entrant("minigrid", "maze", variant="farama")),
             {"env": "grid:KeyCorridorS3R3", "num_envs": 1024, "rollout_length": 100},
+        ),
+        "amigo": Case(
+            "amigo/keycorridor_s3r3_published",
+            400_000,
+            (
+                JAXRL,
+                Entrant("host runner", "host", changes=FARAMA),
+                Entrant("host runner, 2 workers", "host", changes=FARAMA | {"num_env_workers": 2}),
+            ),
+        ),
+    },
+    "attention": {
+        "attention": Case(
+            "reinforce/seaquest",
+            1_024,
+            (
+                Entrant("jaxrl", "episodes"),
+                Entrant("torch", "torch_attention", "sb3"),
+                Entrant("torch, tuned", "torch_attention", "sb3", variant="tuned"),
+            ),
+            {"num_envs": 1, "rollout_length": 512},
+        ),
+        "attention-memory": Case(
+            "reinforce/seaquest", 10_000, (Entrant("jaxrl", "episodes"),), {"num_envs": 1}
         ),
     },
     "host": {

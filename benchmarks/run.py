@@ -31,7 +31,7 @@ def settings_for(case: Case, steps: int | None) -> dict[str, Any]:
     # The libraries normalise returns in different ways, which would not be the same work.
     changes = case.changes | {"normalize_returns": False}
     config = jaxrl.load_config(case.preset, **changes, **({"total_steps": steps} if steps else {}))
-    whole = config.num_updates * config.steps_per_update
+    whole = min(config.last_step, config.total_steps)
     return dataclasses.asdict(config) | {"algorithm": config.algorithm, "total_steps": whole}
 
 

@@ -11,7 +11,9 @@ import numpy as np
 from flax import struct
 from gymnax.environments import environment, spaces
 
-from jaxrl.core.records import Own
+from jaxrl.core.records import HostEnv, Own
+from jaxrl.envs import make_env
+from jaxrl.runners import streams
 from jaxrl.runners.building import make_envs, make_runner
 from jaxrl.runners.rollout import rollout
 
@@ -124,6 +126,44 @@ class Poisoned(Clock):
 
     def pay(self, key, state, action, params):
         return jnp.where(state.time == params.terminate_at, jnp.nan, 1.0)
+
+
+class OnHost(HostEnv):
+    """A compiled environment stepped from Python, with the keys that its own runner gives it."""
+
+    def __init__(self, name, options, first_number=0, steps_per_episode=0):
+        self.env, self.first_number = make_env(name, options), first_number
+        self.spec, self.origin = self.env.spec, streams.origin_of(KEY)
+        self.time_limit, self.steps_per_episode = (
+            getattr(self.env, "time_limit", 0),
+            steps_per_episode,
+        )
+        self.jitted_reset, self.jitted_step = jax.jit(self.env.reset), jax.jit(self.env.step)
+
+    def open(self, seeds):
+        self.numbers, self.resets = self.first_number + np.arange(len(seeds)), 0
+        return self
+
+    def reset(self):
+        keys = streams.key_at(self.origin, streams.START, self.numbers, self.resets)
+        self.position, self.resets = self.resets * self.steps_per_episode, self.resets + 1
+        self.state, self.now = self.jitted_reset(keys)
+        return jax.device_get(self.now)
+
+    def step(self, action):
+        keys = streams.key_at(self.origin, streams.STEP, self.numbers, self.position)
+        self.state, self.now = self.jitted_step(self.state, self.now.last, action, keys)
+        self.position += 1
+        return jax.device_get(self.now)
+
+    def interrupt(self, which):
+        self.now = self.now._replace(terminated=self.now.terminated | which)
+
+    def reseed(self, seeds):
+        pass
+
+    def close(self):
+        pass
 
 
 def small(algorithm, updates=4, **changes):

@@ -192,6 +192,7 @@ def test_large_observations_take_two_passes_to_the_same_update(monkeypatch):
 def test_every_float_setting_can_be_traced(algorithm):
     config = small(algorithm, **NORMALISED)
     floats = [name for name, x in dataclasses.asdict(config).items() if isinstance(x, float)]
+    floats.remove("stop_at_return")
     changes = {name: getattr(config, name) / 100 or 0.5 for name in floats}
     train = jax.jit(algorithm.make_train(config))
     before = {name: getattr(config, name) for name in floats}

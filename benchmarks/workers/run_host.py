@@ -54,6 +54,7 @@ class Clocked(HostEnv):
 
     def __init__(self, env: HostEnv, rival: BarePool | None) -> None:
         self.env, self.spec, self.rival, self.times = env, env.spec, rival, []
+        self.time_limit = env.time_limit
 
     def open(self, seeds: list[int]) -> Any:
         pool = self.env.open(seeds)

@@ -8,7 +8,7 @@ from common import EPISODES, finish, peak_mib, read_job, timed
 
 import jaxrl
 
-settings, seeds = read_job()
+settings, seeds = read_job(assumed={})
 config = jaxrl.load_config(settings)
 jaxrl.tune_cpu(config, num_runs=len(seeds))
 importlib.import_module("gymnax")  # No library's imports are timed.

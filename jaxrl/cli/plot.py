@@ -36,5 +36,7 @@ def main(argv: list[str]) -> None:
     if flags.goals:
         jaxrl.plot_goals(flags.runs[0], flags.output)
     else:
-        plot(runs, flags.output, metric=flags.metric, smooth=flags.smooth, aggregate=flags.aggregate)
+        plot(
+            runs, flags.output, metric=flags.metric, smooth=flags.smooth, aggregate=flags.aggregate
+        )
     print(f"saved in {flags.output}")

@@ -68,7 +68,9 @@ def _draw(pyplot: Any, mazes: Any, chances: np.ndarray, steps: Sequence[int]) ->
 
     across, down, width, height = chances.shape
     size = (1.6 * across + 0.8, 1.6 * down * height / width + 0.4)
-    figure, panels = pyplot.subplots(down, across, figsize=size, layout="constrained", squeeze=False)
+    figure, panels = pyplot.subplots(
+        down, across, figsize=size, layout="constrained", squeeze=False
+    )
     for row, column in np.ndindex(down, across):
         panel, chance = panels[row, column], chances[column, row]
         picture = maze({name: x[row] for name, x in mazes.items()})

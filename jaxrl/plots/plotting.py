@@ -1,7 +1,5 @@
 """`plot`: a panel of learning curves per environment, and their aggregates."""
 
-import importlib.util
-import io
 import math
 import os
 import textwrap
@@ -10,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxrl.core.errors import ConfigError, missing_extra, unknown
+from jaxrl.core.errors import ConfigError, unknown
 from jaxrl.core.settings import checked
 from jaxrl.core.text import plain
 from jaxrl.plots import statistics

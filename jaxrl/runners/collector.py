@@ -67,6 +67,7 @@ class Group:
     pool: Pool
     actors: Actors
     timestep: TimeStep
+    spare: Rollout | None = None  # one that has been learned from, to write over
 
 
 class Collector:

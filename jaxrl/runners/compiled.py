@@ -92,24 +92,29 @@ class CompiledRunner(Runner):
     def _advance(
         self, state: RunState, updates: Array, new_interval: Array, until: Until | None
     ) -> RunState:
-        def goes_on(loop: tuple[Array, RunState]) -> Array:
+        def goes_on(loop: tuple[Array, RunState, Any]) -> Array:
+            done, state, _ = loop
             if until is None:  # which under vmap is one test for all runs
-                return loop[0] < updates
-            return (loop[0] < updates) & ((loop[0] == 0) | ~self._pauses(loop[1], until))
+                return done < updates
+            return (done < updates) & ((done == 0) | ~self._pauses(state, until))
 
-        def update(loop: tuple[Array, RunState]) -> tuple[Array, RunState]:
-            return loop[0] + 1, self._collect_and_learn(loop[1])
+        def update(loop: tuple[Array, RunState, Any]) -> tuple[Array, RunState, Any]:
+            return loop[0] + 1, *self._collect_and_learn(*loop[1:])
 
-        return lax.while_loop(goes_on, update, (jnp.int32(0), open_interval(state, new_interval)))[
-            1
-        ]
+        spare = ()
+        if self.config.rows_per_chunk:
+            inputs = (state.acting_params, state.actors, state.origin, state.updates)
+            spare = jax.tree.map(jnp.zeros_like, (jax.eval_shape(self._collect, *inputs)[1:],))
+        start = (jnp.int32(0), open_interval(state, new_interval), spare)
+        return lax.while_loop(goes_on, update, start)[1]
 
-    def _collect_and_learn(self, state: RunState) -> RunState:
+    def _collect_and_learn(self, state: RunState, spare: tuple[Any, ...]) -> tuple[RunState, Any]:
         params, clock, test = state.acting_params, (state.origin, state.updates), None
-        actors, trajectory, episodes = self._collect(params, state.actors, *clock)
+        actors, trajectory, episodes = self._collect(params, state.actors, *clock, *spare)
         if state.test_actors is not None:
             test_actors, _, test = self._rollout(  # type: ignore[assignment]
                 self.config, self.algorithm, self.envs.test, params, state.test_actors, *clock
             )
             state = state._replace(test_actors=test_actors)
-        return self._update(state._replace(actors=actors), trajectory, episodes, test)
+        state = self._update(state._replace(actors=actors), trajectory, episodes, test)
+        return state, spare and ((trajectory, episodes),)

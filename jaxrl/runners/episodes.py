@@ -81,8 +81,12 @@ def play_episodes(
     actors: Actors,
     origin: Origin,
     update: Int[Array, ""],
+    spare: Rollout | None = None,
 ) -> tuple[Actors, Trajectory, Episodes]:
-    """Like `rollout`. Only the numbers of the `actors` matter, as each episode starts afresh."""
+    """Like `rollout`. Only the numbers of the `actors` matter, as each episode starts afresh.
+
+    It writes over `spare`, an earlier result, as clearing a new one takes time that follows the cap.
+    """
     once, count = _CompiledOnce(env, config.rollout_length), _num_chunks(config)
 
     @jax.jit  # traced once, for its shapes and for the loop
@@ -99,7 +103,7 @@ def play_episodes(
 
     start = once.reset(key_at(origin, START, actors.number, update))
     first = (init_actors(algorithm, actors.number, *start), jnp.int32(0))
-    blank = _blank(jax.eval_shape(play, *first)[1], count)
+    blank = _emptied(spare) if spare else _blank(jax.eval_shape(play, *first)[1], count)
     whole = lax.while_loop(lambda x: ~x[0].env_state[2].is_over.all(), add_chunk, (*first, blank))
     return actors, *whole[2]
 
@@ -114,6 +118,7 @@ class EpisodeCollector(Collector):
         self.cap, self.count = config.rollout_length, _num_chunks(config)
         layout = ROLLOUT_LAYOUT
         self._blank = self._program(lambda chunk: _blank(chunk, self.count), (layout,), layout)
+        self._emptied = self._program(_emptied, (layout,), layout, donate_argnums=0)
         self._insert = self._program(_insert, (layout, layout, SHARED), layout, donate_argnums=0)
 
     def collect(
@@ -122,13 +127,18 @@ class EpisodeCollector(Collector):
         numbers, update = np.asarray(group.actors.number), int(inputs.update)
         group.pool.reseed(seeds_at(inputs.origin, numbers, update))
         once: Any = _PoolOnce(group.pool, self.cap)
-        playing, whole, index = self.start(once, numbers), None, 0
+        playing, whole, index = (
+            self.start(once, numbers),
+            group.spare and self._emptied(group.spare),
+            0,
+        )
         while not once.clock.is_over.all():
             position = np.int64(update * self.count + index).astype(np.int32)
             chunk = super().collect(playing, inputs._replace(update=position), stop, watch)
             whole = self._insert(whole or self._blank(chunk), chunk, np.int32(index))
             index += 1
         assert whole is not None
+        group.spare = whole
         return whole
 
     def blank(self, inputs: Inputs, count: int) -> Rollout:
@@ -146,12 +156,16 @@ def _of_chunk(config: BaseConfig) -> BaseConfig:
 
 
 def _blank(chunk: Rollout, count: int) -> Rollout:
-    """Room for `count` such chunks. Large arrays are left as the allocator gives them."""
-    (*rows, valid, carry, _, _), episodes = chunk
-    rows = jax.tree.map(lambda x: lax.empty((count * x.shape[0], *x.shape[1:]), x.dtype), rows)
-    valid = jnp.zeros((count * valid.shape[0], valid.shape[1]), bool)
-    carry = jax.tree.map(lambda x: lax.empty((x.shape[0], count, *x.shape[1:]), x.dtype), carry)
-    return Trajectory(*rows, valid, carry, None, None), jax.tree.map(jnp.zeros_like, episodes)  # type: ignore[call-arg]
+    """Room for `count` such chunks."""
+    (*rows, carry, _, _), episodes = chunk
+    rows = jax.tree.map(lambda x: jnp.zeros((count * x.shape[0], *x.shape[1:]), x.dtype), rows)
+    carry = jax.tree.map(lambda x: jnp.zeros((x.shape[0], count, *x.shape[1:]), x.dtype), carry)
+    return _emptied((Trajectory(*rows, carry, None, None), episodes))  # type: ignore[call-arg]
+
+
+def _emptied(whole: Rollout) -> Rollout:
+    valid, episodes = jax.tree.map(jnp.zeros_like, (whole[0].valid, whole[1]))
+    return whole[0]._replace(valid=valid), episodes
 
 
 def _insert(whole: Rollout, chunk: Rollout, index: Array) -> Rollout:

@@ -72,7 +72,11 @@ def starting_params(source: Path, config: BaseConfig, record: Record) -> tables.
             changes.append("its own network" if "network" in old_record.own else "a built-in one")
         if changes:
             raise ConfigError(f"{source} has {', '.join(changes)}; give this run the same")
-        return {name: x for name, x in read_checkpoint(source, "latest").items() if name.startswith(PARAMS)}
+        return {
+            name: x
+            for name, x in read_checkpoint(source, "latest").items()
+            if name.startswith(PARAMS)
+        }
     except ConfigError as error:
         raise ConfigError(f"init_from: {error}") from error.__cause__
 

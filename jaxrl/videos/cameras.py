@@ -76,7 +76,9 @@ class _Stepped:
         self._position = 0
         self._reset = jax.jit(lambda: env.reset(key_at(origin, START, _ONE, 0)))
         self._step = jax.jit(
-            lambda state, last, action, at: env.step(state, last, action, key_at(origin, STEP, _ONE, at))
+            lambda state, last, action, at: env.step(
+                state, last, action, key_at(origin, STEP, _ONE, at)
+            )
         )
 
     def reset(self) -> TimeStep:

@@ -16,7 +16,14 @@ Painter = Callable[[Any], Picture]
 TILE = 32
 _SIZE, _SHARPNESS = (400, 280), 2  # Lines are drawn larger and then shrunk, to smooth them.
 _INK, _BODY, _LIMB = (40, 40, 40), (31, 119, 180), (255, 127, 14)
-_MAZE_COLOURS = [(230, 60, 60), (60, 190, 90), (70, 110, 240), (150, 80, 210), (240, 215, 60), (120,) * 3]
+_MAZE_COLOURS = [
+    (230, 60, 60),
+    (60, 190, 90),
+    (70, 110, 240),
+    (150, 80, 210),
+    (240, 215, 60),
+    (120,) * 3,
+]
 _CHANNEL_COLOURS = np.uint8(
     [
         *[(90, 160, 255), (255, 255, 255), (110, 110, 130), (255, 140, 60), (90, 210, 120)],
@@ -65,7 +72,9 @@ def maze(observation: dict[str, np.ndarray]) -> Picture:
     return np.asarray(image)
 
 
-def _draw_object(pen: Any, corner: np.ndarray, size: int, kind: int, colour: int, state: int) -> None:
+def _draw_object(
+    pen: Any, corner: np.ndarray, size: int, kind: int, colour: int, state: int
+) -> None:
     def at(*shares: float) -> list[float]:
         return (np.reshape(shares, (-1, 2)) * (size - 1) + corner).ravel().tolist()
 

@@ -13,42 +13,12 @@ import psutil
 import pytest
 
 import jaxrl
-from jaxrl.core.records import HostEnv
-from jaxrl.envs import make_env
-from jaxrl.runners import streams
 from jaxrl.runs import checkpoints
-from tests.helpers import KEY, assert_close, assert_same, full_batch, small, untimed
+from tests.helpers import KEY, OnHost, assert_close, assert_same, full_batch, small, untimed
 from tests.hosted import Probe
 from tests.runs.folders import after_rows, read_csv
 
 NORMALISED = {"normalize_observations": True, "normalize_returns": True}
-
-
-class OnHost(HostEnv):
-    """A gymnax environment stepped from Python, with the keys that the compiled runner gives it."""
-
-    def __init__(self, options, first_number=0):
-        self.env, self.first_number = make_env("CartPole-v1", options), first_number
-        self.spec, self.origin = self.env.spec, streams.origin_of(KEY)
-        self.jitted_step = jax.jit(self.env.step)
-
-    def open(self, seeds):
-        self.numbers, self.position = self.first_number + np.arange(len(seeds)), 0
-        return self
-
-    def reset(self):
-        keys = streams.key_at(self.origin, streams.START, self.numbers, 0)
-        self.state, self.now = jax.jit(self.env.reset)(keys)
-        return jax.device_get(self.now)
-
-    def step(self, action):
-        keys = streams.key_at(self.origin, streams.STEP, self.numbers, self.position)
-        self.state, self.now = self.jitted_step(self.state, self.now.last, action, keys)
-        self.position += 1
-        return jax.device_get(self.now)
-
-    def close(self):
-        pass
 
 
 @pytest.fixture
@@ -69,7 +39,8 @@ def test_both_runners_give_the_same_run(algorithm, changes):
     config = small(algorithm, 5, num_logs=2, env_options=options, learning_rate=0.01, **changes)
     tested = dataclasses.replace(config, test_env="same", num_test_envs=3)
     compiled = algorithm.make_train(tested)(KEY)
-    hosted = algorithm.make_train(tested, env=OnHost(options), test_env=OnHost({}, 4))(KEY)
+    envs = {"env": OnHost(config.env, options), "test_env": OnHost(config.env, {}, 4)}
+    hosted = algorithm.make_train(tested, **envs)(KEY)
 
     assert_close(hosted.policy, compiled.policy)
     assert_close(untimed(hosted.metrics), compiled.metrics, 1e-4)

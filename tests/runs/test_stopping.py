@@ -1,0 +1,56 @@
+import dataclasses
+
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import jaxrl
+from jaxrl.runners.schedule import RunningReturn
+from jaxrl.runners.summary import Episodes
+from jaxrl.runs import checkpoints
+from tests.helpers import Constant, assert_close, small
+from tests.hosted import Probe
+
+
+def running_after(*updates):
+    running = RunningReturn(jnp.float32(0), jnp.float32(0))
+    for returns in updates:
+        running = running.add(Episodes(*np.float32([0, len(returns), sum(returns), 0])))
+    return running
+
+
+def test_the_running_return_on_paper():
+    assert running_after([30], [], [0]).value == pytest.approx(0.95 * (0.95 * 10 + 1.5))
+    assert running_after([20, 40]).value == pytest.approx(running_after([30], [30]).value)
+
+
+def test_neither_its_start_nor_a_lucky_first_episode_stops_a_run():
+    assert running_after([0] * 25).value > 0.8
+    assert not running_after([0] * 25).has_reached(0.8, 4)
+    assert not running_after([1]).has_reached(0.8, 4)
+    assert not running_after([1] * 25).has_reached(0.8, 64)
+    assert running_after([1] * 25).has_reached(0.8, 4)
+
+
+def test_fit_stops_on_the_update_that_reaches_it_and_a_higher_one_goes_on(tmp_path):
+    # An update is four episodes that pay 30, so after n the running return is 30 - 20 * 0.95^4n.
+    options = {"terminate_at": 15, "reward": 2.0}
+    config = small(jaxrl.a2c, 1000, num_logs=2, env_options=options, stop_at_return=25)
+    for threshold, updates in [(25, 7), (25, 7), (29, 15)]:
+        config = dataclasses.replace(config, stop_at_return=threshold)
+        metrics = jaxrl.fit(config, tmp_path, env=Constant()).metrics
+        assert metrics["step"][-1] == checkpoints.saved_steps(tmp_path)[-1] == 64 * updates
+        assert_close(metrics["running_return"][-1], 30 - 20 * 0.95 ** (4 * updates))
+    with pytest.warns(UserWarning, match="only under fit"):
+        jaxrl.a2c.make_train(config, env=Constant())
+
+
+def test_the_members_of_a_sweep_stop_on_the_host_too(tmp_path):
+    config = jaxrl.reinforce.Config(rollout_length=5, hidden_sizes=(8,), total_episodes=80)
+    vary = {"stop_at_return": [0.0, 100.0]}
+    members = jaxrl.sweep(config, tmp_path, vary=vary, env=Probe, eval_episodes=1).members
+    updates = {
+        x.settings["stop_at_return"]: checkpoints.load_latest(x.run_dir)[1]["state.updates"]
+        for x in members
+    }
+    assert updates == {0: 5, 100: 20}
