@@ -9,7 +9,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxrl import ops
 from jaxrl.core.config import BaseConfig
-from jaxrl.core.records import Metrics, Packed, Parts, Trajectory
+from jaxrl.core.records import Algorithm, Metrics, Packed, Parts, Trajectory
 from jaxrl.core.settings import setting
 from jaxrl.learning.agent import Agent, LearnerState, replay
 from jaxrl.learning.minibatches import Columns
@@ -43,7 +43,7 @@ class Config(BaseConfig):
     vtrace_lambda: float = setting(1.0, "A further decay of those weights.", at_least=0, at_most=1)
     value_coef: float = setting(0.5, "Weight of the value loss.", at_least=0)
 
-    def _build(self, parts: Parts) -> "IMPALA":
+    def _build(self, parts: Parts) -> Algorithm:
         return IMPALA(self, parts)
 
 

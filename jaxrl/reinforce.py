@@ -133,7 +133,7 @@ class REINFORCE(Agent[Config]):
         return LearnerState(params, each, statistics, jnp.uint32(0), jnp.int32(0))
 
     def learn(self, state: Any, trajectory: Trajectory, key: PRNGKeyArray) -> tuple[Any, Packed]:
-        """Each worker's step on its episode's summed loss, from the same weights. Then their sum."""
+        """The sum of the workers' steps, each on its own episode and from the same weights."""
         config, weights = self.config, state.params.weights
         state, rewards, discounts = self.rewards_and_discounts(state, trajectory)
         gradients, sums = self.gradients(state.params, trajectory, rewards, discounts)

@@ -141,12 +141,12 @@ class OnHost(HostEnv):
         self.jitted_reset, self.jitted_step = jax.jit(self.env.reset), jax.jit(self.env.step)
 
     def open(self, seeds):
-        self.numbers, self.resets = self.first_number + np.arange(len(seeds)), 0
+        self.numbers, self.update = self.first_number + np.arange(len(seeds)), -1
         return self
 
     def reset(self):
-        keys = streams.key_at(self.origin, streams.START, self.numbers, self.resets)
-        self.position, self.resets = self.resets * self.steps_per_episode, self.resets + 1
+        keys = streams.key_at(self.origin, streams.START, self.numbers, max(self.update, 0))
+        self.position = self.update * self.steps_per_episode
         self.state, self.now = self.jitted_reset(keys)
         return jax.device_get(self.now)
 
@@ -160,7 +160,7 @@ class OnHost(HostEnv):
         self.now = self.now._replace(terminated=self.now.terminated | which)
 
     def reseed(self, seeds):
-        pass
+        self.update += 1
 
     def close(self):
         pass

@@ -113,7 +113,7 @@ def plain_gradient(runner, params, episodes, worker):
         policy = runner.algorithm.policy(params._replace(weights=weights))
         memory = jax.tree.map(lambda x: x[None], policy.initial_carry())
         outputs = policy._unroll(memory, seen, np.zeros((length, 1), bool))[1]
-        return -(outputs.distribution.log_prob(action) * returns).sum()
+        return -(outputs.distribution.log_prob(jnp.asarray(action)) * returns).sum()
 
     return jax.jit(jax.grad(loss))(params.weights)
 

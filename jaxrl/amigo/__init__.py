@@ -1,4 +1,4 @@
-"""AMIGo: a teacher sets goals in a maze, for a student that IMPALA trains (Campero et al., 2021)."""
+"""AMIGo: a teacher sets goals in a maze for an IMPALA student (Campero et al., 2021)."""
 
 from jaxrl.amigo.config import Config
 from jaxrl.runners import training

@@ -86,20 +86,13 @@ class Rules:
 
 def maze_size(spec: Spec) -> tuple[int, int]:
     """The width and height of the maze that `spec` describes, if it is one."""
-    found = jax.tree.map(lambda space: (space.shape, space.dtype), spec.observation)
-    size = getattr(spec.observation["grid"], "shape", ())[:2] if _has_grid(spec) else ()
-    if len(size) < 2 or min(size) < 3 or found != _maze_layout(size):
+    spaces = spec.observation if isinstance(spec.observation, dict) else {}
+    size = list(getattr(spaces.get("grid"), "shape", ())[:2])
+    found = jax.tree.map(lambda space: (space.shape, space.dtype), spaces)
+    if found != {"grid": ((*size, 3), "uint8"), "carried": ((2,), "uint8")} or min(size) < 3:
         raise ConfigError(
             "env is not a maze: AMIGo needs observations {'grid': uint8[W, H, 3], 'carried': "
             f"uint8[2]}} in MiniGrid's codes, but gets {spec.observation}; use an env such as "
             "grid:KeyCorridorS3R3, or minigrid:KeyCorridorS3R3 for Farama's"
         )
     return size[0], size[1]
-
-
-def _has_grid(spec: Spec) -> bool:
-    return isinstance(spec.observation, dict) and "grid" in spec.observation
-
-
-def _maze_layout(size: tuple[int, ...]) -> dict[str, tuple[tuple[int, ...], str]]:
-    return {"grid": ((*size, 3), "uint8"), "carried": ((2,), "uint8")}

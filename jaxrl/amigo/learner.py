@@ -1,7 +1,8 @@
 """AMIGo as an algorithm: an IMPALA student, with goals in its observations and its rewards."""
 
+from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -61,12 +62,14 @@ class Extras(NamedTuple):
 
 
 class AMIGo:
+    interrupts: Callable[[Any, TimeStep], Array] | None
+
     def __init__(self, config: Config, parts: Parts) -> None:
         self.config, self.spec, self.axis_name = config, parts.spec, parts.axis_name
         self.rules = Rules(
             *maze_size(parts.spec), config.frame_stack, int(config.inner_goals), config.modify
         )
-        self.horizon = config.goal_horizon or parts.time_limit
+        self.horizon: Any = config.goal_horizon or parts.time_limit
         if config.teacher and self.horizon == 0:
             raise ConfigError(
                 "goal_horizon is 0, but AMIGo needs a time limit to scale a goal's pay, and cannot "

@@ -125,7 +125,8 @@ def _join(parts: list[Any]) -> Any:
 
 def serve(handle: int) -> None:
     """Answer requests until told to close, or until the parent is gone."""
-    pipe, vector, latest = Connection(handle), None, None
+    pipe, vector = Connection(handle), None
+    latest: Any = None  # observations
     with contextlib.suppress(EOFError, OSError):
         while (request := pipe.recv())[0] != "close":
             command, argument = request

@@ -90,7 +90,7 @@ class _Query(nn.Module):
     map_size: tuple[int, ...]
 
     @nn.compact
-    def __call__(self, core: PyTree, row: tuple[Array, ...]) -> PyTree:
+    def __call__(self, core: PyTree, row: PyTree) -> PyTree:
         seen, feedback, first = row
         count, _, width = seen.shape
         core, basis, num_keys = (
@@ -118,7 +118,7 @@ class _Query(nn.Module):
 
 
 def spatial_basis(height: int, width: int) -> Float[np.ndarray, "positions 64"]:
-    """`cos(pi u i / height) cos(pi v j / width)`, with `u` and `v` from 1 to 8, and `i` and `j` from 1."""
+    """`cos(pi u i / height) cos(pi v j / width)`, with all four counted from 1."""
     down, across = (
         np.cos(np.pi * np.outer(np.arange(1, size + 1), np.arange(1, _FREQUENCIES + 1)) / size)
         for size in (height, width)

@@ -81,7 +81,7 @@ def _convolution(kernel: Array) -> Callable[[Array], Array]:
     is_wide = kernel.shape[2] >= _LEAST_CHANNELS and kernel.dtype == jnp.float32
     if not is_wide or jax.default_backend() != "cpu":
         return lambda x: convolve(x, kernel, 1, "SAME")
-    spectrum = np.kron(_KERNEL, _KERNEL).astype(np.float32) @ kernel.reshape(9, -1)
+    spectrum = _in_two_axes(_KERNEL) @ kernel.reshape(9, -1)
     return partial(_winograd, spectrum.reshape(36, *kernel.shape[2:]))
 
 
@@ -90,9 +90,13 @@ def _winograd(spectrum: Float[Array, "36 C O"], x: Float[Array, "N H W C"]) -> A
     rows, columns = _tiling(height), _tiling(width)
     x = jnp.einsum("arh,nhwc->arnwc", rows, x)
     x = jnp.einsum("bsw,arnwc->abnrsc", columns, x).reshape(36, -1, channels)
-    y = np.kron(_OUTPUT, _OUTPUT).astype(np.float32) @ (x @ spectrum).reshape(36, -1)
+    y = _in_two_axes(_OUTPUT) @ (x @ spectrum).reshape(36, -1)
     y = y.reshape(4, 4, count, rows.shape[1], columns.shape[1], -1).transpose(2, 3, 0, 4, 1, 5)
     return y.reshape(count, 4 * rows.shape[1], 4 * columns.shape[1], -1)[:, :height, :width]
+
+
+def _in_two_axes(transform: np.ndarray) -> Array:
+    return jnp.asarray(np.kron(transform, transform), jnp.float32)
 
 
 def _tiling(size: int) -> Float[np.ndarray, "6 tiles size"]:

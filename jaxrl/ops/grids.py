@@ -84,7 +84,7 @@ _sum_rows.defvjp(lambda table, rows: (_sum_rows(table, rows), (table, rows)), _s
 
 @jax.custom_jvp
 def elu(x: Array) -> Array:
-    """ELU with its slope taken from its result, so that XLA stores and repeats nothing before it."""
+    """ELU, with its slope taken from its result, so that its input need not be kept."""
     return jnp.where(x > 0, x, jnp.exp(jnp.minimum(x, 0)) - 1)
 
 

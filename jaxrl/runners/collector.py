@@ -128,7 +128,7 @@ class Collector:
             timestep = group.pool.step(action)
             watch.lap("step")
             if self.algorithm.interrupts is not None:
-                ends = np.asarray(self._ends(carry, timestep.observation, _pack(timestep)))
+                ends: Any = np.asarray(self._ends(carry, timestep.observation, _pack(timestep)))
                 group.pool.interrupt(ends)
                 timestep = timestep._replace(terminated=ends, truncated=timestep.truncated & ~ends)
             signals = _pack(timestep)

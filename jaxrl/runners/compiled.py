@@ -41,7 +41,7 @@ class CompiledRunner(Runner):
         return advance(state, updates, new_interval, until)
 
     def train(self, key: PRNGKeyArray) -> Result:
-        def interval(state: RunState, plan: tuple[Array, Array, Array]) -> tuple[RunState, Any]:
+        def interval(state: RunState, plan: Any) -> tuple[RunState, Any]:
             count, last_update, last_step = plan
             until = None
             if state.steps is not None:  # One long episode can pass the ends of several intervals.
@@ -54,7 +54,8 @@ class CompiledRunner(Runner):
         ends = schedule.updates.astype(np.int32)
         plans = (np.diff(ends, prepend=np.int32(0)), ends, schedule.steps.astype(np.uint32))
         state, (step, logged) = lax.scan(interval, self.init(key), plans)
-        metrics = {"step": step, **report(*jax.tree.map(jnp.transpose, logged), xp=jnp)}
+        summary, test_summary, running = jax.tree.map(jnp.transpose, logged)
+        metrics = {"step": step, **report(summary, test_summary, running, jnp)}
         return Result(self.algorithm.policy(state.learner.params), state, metrics)
 
     @contextlib.contextmanager
@@ -112,7 +113,7 @@ class CompiledRunner(Runner):
         params, clock, test = state.acting_params, (state.origin, state.updates), None
         actors, trajectory, episodes = self._collect(params, state.actors, *clock, *spare)
         if state.test_actors is not None:
-            test_actors, _, test = self._rollout(  # type: ignore[assignment]
+            test_actors, _, test = self._rollout(
                 self.config, self.algorithm, self.envs.test, params, state.test_actors, *clock
             )
             state = state._replace(test_actors=test_actors)

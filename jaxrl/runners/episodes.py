@@ -51,7 +51,7 @@ class _CompiledOnce:
         return (state, timestep.last, _Clock(jnp.int32(0), timestep.last)), timestep
 
     def step(self, state: PyTree, _: Array, action: Array, keys: Array) -> tuple[PyTree, TimeStep]:
-        inner, after = self.env.step(*state[:2], action, keys)
+        inner, after = self.env.step(state[0], state[1], action, keys)
         clock, shown = state[2].tick(after, self.cap)
         return (inner, after.last, clock), shown
 
@@ -85,7 +85,7 @@ def play_episodes(
 ) -> tuple[Actors, Trajectory, Episodes]:
     """Like `rollout`. Only the numbers of the `actors` matter, as each episode starts afresh.
 
-    It writes over `spare`, an earlier result, as clearing a new one takes time that follows the cap.
+    It writes over `spare`, an earlier result, since clearing a new one takes longer.
     """
     once, count = _CompiledOnce(env, config.rollout_length), _num_chunks(config)
 

@@ -29,7 +29,7 @@ class RunningReturn(NamedTuple):
         return self.gain + _START * _KEPT**self.episodes
 
     def has_reached(self, threshold: Any, num_envs: int) -> Array:
-        """Not by its start of 10, and not by the first few episodes to end, which are short ones."""
+        """Not by its start of 10, nor by the first few episodes to end, which are short."""
         is_settled = self.episodes >= max(_LEAST_EPISODES, num_envs)
         is_earned = self.gain / (1 - _KEPT ** (self.episodes + ~is_settled)) >= threshold
         return is_settled & is_earned & (self.value >= threshold)

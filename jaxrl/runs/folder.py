@@ -119,7 +119,7 @@ def _write_record(folder: Path, record: Record) -> None:
 
 
 def _check_same_run(folder: Path, config: BaseConfig, record: Record) -> None:
-    """A run may be made longer, given another return to stop at, or moved to another number of devices."""
+    """A run may be made longer, or given another number of devices or return to stop at."""
     stored_config, stored_record = read_run(folder)
     old = tomllib.loads(to_toml(stored_config)) | _described(stored_record)
     new = tomllib.loads(to_toml(config)) | _described(record)

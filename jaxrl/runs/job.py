@@ -104,7 +104,7 @@ class Job:
                     self.running.episodes, cadence.checkpoint_every_episodes
                 )
                 count, until = self.schedule.plan(self.updates, self.step, save_step)
-                limits = np.float32([save_episode, self.runner.config.stop_at_return])
+                limits = np.array([save_episode, self.runner.config.stop_at_return], np.float32)
                 is_new, before = self.step == self.history.logged_until, self.updates
                 advanced = None
                 with stop.abandoning(may_abandon):

@@ -70,7 +70,8 @@ def record(
     from jaxrl.videos.cameras import filming
 
     has_maps = isinstance(policy.network, Attention)
-    adapted, rows = evaluation.env_for(policy, env, env_options), []
+    adapted = evaluation.env_for(policy, env, env_options)
+    rows: list[tuple[Any, ...]] = []
     with filming(adapted, origin, has_maps=has_maps) as (pool, look):
         now, carry = pool.reset(), evaluation.initial_carries(policy, 1)
         for position in range(max_steps + 1):

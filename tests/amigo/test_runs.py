@@ -87,7 +87,7 @@ def test_an_interrupted_run_resumes_exactly(reference, tmp_path, monkeypatch):
 
 def test_the_policy_sets_its_own_goals_on_faramas_maze(reference, folder, tmp_path):
     policy, name = jaxrl.load_policy(folder), "minigrid:Empty-Random-5x5"
-    recording = jaxrl.record(policy, name, KEY, num_episodes=3, env_options=CONFIG.env_options)
+    recording = jaxrl.record(policy, name, KEY, num_episodes=10, max_steps=300)
     goals = recording.goals
     assert (goals[:, 1:-1, 1:-1].sum((1, 2)) == 1).all()
     # A goal lasts until its cell changes, or else its episode ends.

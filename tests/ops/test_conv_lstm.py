@@ -31,7 +31,7 @@ def test_values_and_gradients_equal_a_plain_loops(width):
 
     def run(function):
         def total(c, h, x, *weights):
-            state, outputs = function((c, h), x, FIRST, *weights)
+            state, outputs = function((c, h), x, jnp.asarray(FIRST), *weights)
             return jnp.sin(3 * outputs + 1).sum() + jnp.square(state[0]).sum(), outputs
 
         return jax.jit(jax.grad(total, range(6), has_aux=True))(*arrays)

@@ -17,7 +17,7 @@ def test_the_cpu_forms_equal_xlas_convolution(size, monkeypatch):
 
     def run(elu):
         def total(weights):
-            x = elu(grids.halve_codes(codes, weights[:2], weights[2]))
+            x = elu(grids.halve_codes(jnp.asarray(codes), weights[:2], weights[2]))
             return jnp.sin(grids.halve(x, weights[3])).sum()
 
         return jax.jit(jax.value_and_grad(total))(weights)
