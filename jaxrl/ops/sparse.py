@@ -8,20 +8,25 @@ from jax import lax
 from jax.custom_batching import custom_vmap
 from jaxtyping import Array, Bool, PyTree
 
-_ROUNDS_FOR_ALL = 8
+_ROUNDS_FOR_ALL, _MOST_AT_ONCE = 32, 32
 
 
 def update_rows(
-    needed: Bool[Array, "B"], rows: PyTree, new_rows: Callable[[Array], PyTree], at_once: int
+    needed: Bool[Array, "B"], rows: PyTree, new_rows: Callable[[Array], PyTree]
 ) -> PyTree:
     """Replace the `needed` rows, with `new_rows(indices)` for a few indices at a time."""
     count = len(needed)
+    at_once = min(count, _MOST_AT_ONCE)
+    if (
+        jax.default_backend() == "cpu"
+    ):  # where a row that is not needed costs as much as one that is
+        at_once = min(at_once, -(-count // _ROUNDS_FOR_ALL))
 
     def update_some(loop: tuple[PyTree, Array]) -> tuple[PyTree, Array]:
         if at_once == 1:
             chosen = jnp.argmax(loop[1])[None]
         else:
-            (chosen,) = jnp.nonzero(loop[1], size=min(count, at_once), fill_value=count)
+            (chosen,) = jnp.nonzero(loop[1], size=at_once, fill_value=count)
         new = new_rows(jnp.minimum(chosen, count - 1))
         return jax.tree.map(lambda x, y: x.at[chosen].set(y, mode="drop"), loop, (new, False))
 
@@ -48,7 +53,7 @@ def update_if(
         def new_row(index: Array) -> PyTree:
             return function(*jax.tree.map(lambda x, b: x[index] if b else x, inputs[2], batched[2]))
 
-        new = update_rows(needed, old, jax.vmap(new_row), -(-count // _ROUNDS_FOR_ALL))
+        new = update_rows(needed, old, jax.vmap(new_row))
         return new, jax.tree.map(lambda _: True, new)
 
     return update(needed, old, arguments)

@@ -27,7 +27,7 @@ def test_the_cpu_forms_equal_xlas_convolution(size, monkeypatch):
     assert_close(ours, run(jax.nn.elu), 1e-4)
 
 
-@pytest.mark.parametrize("count", [5, 20])
+@pytest.mark.parametrize("count", [5, 62])
 def test_an_update_under_vmap_runs_only_where_it_is_needed(count):
     calls, x = [], np.arange(count, dtype=np.float32)
 
@@ -36,7 +36,7 @@ def test_an_update_under_vmap_runs_only_where_it_is_needed(count):
         return x * factor
 
     update = jax.vmap(lambda needed, x: update_if(needed, x, scaled, x, jnp.float32(10)))
-    needed = x % 7 == 3
+    needed = x % 31 == 3
     assert_close(jax.jit(update)(needed, x), np.where(needed, 10 * x, x))
     jax.effects_barrier()
     assert sorted(map(float, calls)) == x[needed].tolist()

@@ -20,7 +20,6 @@ from jaxrl.ops.sparse import update_rows
 LEFT, RIGHT, FORWARD, PICK_UP, DROP, TOGGLE, DONE = range(7)
 
 _LEAST = {"max_steps_in_episode": 1, "maze_seed": 0}
-_RESETS_AT_ONCE = 32
 
 
 class State(NamedTuple):
@@ -72,7 +71,7 @@ class GridWorld:
 
     def _restart(self, state: State, last: Array, keys: PRNGKeyArray) -> State:
         """Draw mazes for the environments that need one, a few at a time, and for no others."""
-        return update_rows(last, state, lambda i: jax.vmap(self._start)(keys[i]), _RESETS_AT_ONCE)
+        return update_rows(last, state, lambda i: jax.vmap(self._start)(keys[i]))
 
     def _move(self, state: State, action: Array) -> tuple[State, Array]:
         """The state after `action`, and whether it wins."""
