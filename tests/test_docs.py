@@ -9,6 +9,7 @@ import pytest
 
 import jaxrl
 from jaxrl.cli import main, sweep, train
+from jaxrl.core.config import BaseConfig
 from jaxrl.core.records import Own
 from jaxrl.core.settings import settings_of
 from jaxrl.runners.building import make_envs
@@ -61,6 +62,10 @@ def test_the_commands_and_configs_in_the_docs_are_accepted(tmp_path, monkeypatch
     monkeypatch.setattr(sweep.sweeping, "sweep", lambda *_, **__: jaxrl.Sweep([member]))
     for name in ("light", "gravity", "a", "b", "short"):
         shutil.copytree(ROOT / "tests/runs/stored/format_1_a2c", tmp_path / "runs" / name)
+    shutil.copytree(ROOT / "tests/runs/stored/format_1_amigo", tmp_path / "runs/amigo")
+    shutil.copytree(
+        ROOT / "tests/runs/stored/format_1_reinforce_attention", tmp_path / "runs/catch"
+    )
     monkeypatch.setattr(train.hosts, "join", lambda *cluster: None)
     shell = "\n".join(block for page in PAGES for block in blocks(page, "sh"))
     commands = [
@@ -74,16 +79,36 @@ def test_the_commands_and_configs_in_the_docs_are_accepted(tmp_path, monkeypatch
 
 
 def settings_table():
-    classes = [module.Config for module in (jaxrl.a2c, jaxrl.ppo, jaxrl.impala)]
-    defaults = [dataclasses.asdict(cls()) for cls in classes]
-    lines = ["| Setting | A2C | PPO | IMPALA | Meaning |", "| --- | --- | --- | --- | --- |"]
-    for name, setting in {k: x for cls in classes for k, x in settings_of(cls).items()}.items():
-        values = [f"`{json.dumps(fields[name])}`" if name in fields else "" for fields in defaults]
-        notes = [setting.doc]
-        notes += [f"One of {', '.join(f'`{x}`' for x in setting.choices)}."] * bool(setting.choices)
-        notes += ["`inf` turns it off."] * setting.inf_is_off
-        lines.append(f"| `{name}` | {' | '.join(values)} | {' '.join(notes)} |")
-    return "\n".join(lines)
+    """What all algorithms have, and then what each adds."""
+    names = {
+        "a2c": "A2C",
+        "ppo": "PPO",
+        "impala": "IMPALA",
+        "amigo": "AMIGo",
+        "reinforce": "REINFORCE",
+    }
+    classes = {title: getattr(jaxrl, name).Config for name, title in names.items()}
+    shared = settings_of(BaseConfig)
+
+    def table(title, settings, columns):
+        defaults = [dataclasses.asdict(classes[column]()) for column in columns]
+        lines = [f"## {title}\n", f"| Setting | {' | '.join(columns)} | Meaning |"]
+        lines.append("| --- " * (len(columns) + 2) + "|")
+        for name, setting in settings.items():
+            values = [f"`{json.dumps(fields[name])}`" for fields in defaults]
+            notes = [setting.doc]
+            notes += [f"One of {', '.join(f'`{x}`' for x in setting.choices)}."] * bool(
+                setting.choices
+            )
+            notes += ["`inf` turns it off."] * setting.inf_is_off
+            lines.append(f"| `{name}` | {' | '.join(values)} | {' '.join(notes)} |")
+        return "\n".join(lines)
+
+    tables = [table("Shared", shared, list(classes))]
+    for title, cls in classes.items():
+        own = {name: x for name, x in settings_of(cls).items() if name not in shared}
+        tables.append(table(title, own, [title]))
+    return "\n\n".join(tables)
 
 
 def test_the_settings_reference_is_up_to_date():

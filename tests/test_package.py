@@ -17,7 +17,7 @@ def test_importing_an_algorithm_leaves_jax_alone():
     code = """
 import os, sys, jax
 before = dict(jax.config.values), dict(os.environ)
-import jaxrl.a2c, jaxrl.ppo, jaxrl.impala
+import jaxrl.a2c, jaxrl.ppo, jaxrl.impala, jaxrl.amigo, jaxrl.reinforce
 jaxrl.load_config("ppo/cartpole"), jaxrl.evaluate, jaxrl.map_runs, jaxrl.tune_cpu
 assert not {"orbax.checkpoint", "matplotlib", "gymnax", "envpool"} & set(sys.modules)
 assert not jax._src.xla_bridge.backends_are_initialized()
@@ -33,6 +33,8 @@ def test_every_public_name_exists_and_is_documented():
         jaxrl.a2c,
         jaxrl.ppo,
         jaxrl.impala,
+        jaxrl.amigo,
+        jaxrl.reinforce,
         jaxrl.extend,
         jaxrl.ops,
         jaxrl.networks,

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import jaxrl
+from benchmarks import catch
 from benchmarks.scores import scores
 from jaxrl.core.config_files import presets
 from tests.helpers import KEY
@@ -16,6 +17,7 @@ from tests.helpers import KEY
         ("ppo/cartpole", 495),
         ("a2c/cartpole", 475),
         ("impala/cartpole", 475),
+        ("reinforce/cartpole", 475),
         ("ppo/pendulum", -200),
     ],
 )
@@ -41,10 +43,29 @@ def test_the_cnn_learns_breakout():
     assert jaxrl.ppo.make_train(config)(KEY).metrics["episode_return"][-1] > 2
 
 
+@pytest.mark.optimized
+def test_a_small_attention_agent_learns_catch_by_looking():
+    figures = catch.measure(jaxrl.ppo.make_train("ppo/catch_attention")(KEY).policy)
+    assert figures["caught"] >= 0.9
+    assert figures["ball"] + figures["paddle"] > 1.5 * (2 / 50)
+
+
+# Each of these differs only in its env from one that does train here, or is trained in full above.
+ONLY_TRACED = {
+    *(name for name in presets() if name.startswith("amigo/")),
+    *(f"{name}/cartpole" for name in ("a2c", "ppo", "impala", "reinforce")),
+    *("a2c/salina", "ppo/pendulum", "ppo/breakout_cnn", "ppo/catch_attention"),
+} - {"amigo/keycorridor_s3r3", "amigo/obstructed_1dl_published"}
+
+
 @pytest.mark.parametrize("preset", presets())
 def test_every_preset_loads_and_trains_for_an_update(preset, tmp_path):
     config = jaxrl.load_config(preset)
     assert config.algorithm == preset.partition("/")[0]
+    if preset in ONLY_TRACED:
+        train = getattr(jaxrl, config.algorithm).make_train(config)
+        assert jax.eval_shape(train, KEY).metrics["loss"].shape == (100,)
+        return
     changes = {"num_logs": 1, "total_steps": config.steps_per_update}
     if ":" in config.env:  # A whole update of the largest takes ten minutes on two cores.
         changes = {"num_envs": 2, "rollout_length": 8, "total_steps": 16}
@@ -103,6 +124,43 @@ def test_procgen_has_the_published_settings(preset, steps, num_envs, levels):
         "normalize_observations": False,
     }
     fields = dataclasses.asdict(jaxrl.load_config(f"ppo/procgen_{preset}"))
+    assert {name: fields[name] for name in published} == published
+
+
+@pytest.mark.parametrize(
+    ("preset", "steps"),
+    [
+        *((f"{name}_published", 30e6) for name in ("keycorridor_s3r3", "obstructed_1dl")),
+        *((f"keycorridor_{size}", 600e6) for size in ("s4r3", "s5r3")),
+        *((f"obstructed_{size}", 600e6) for size in ("2dlhb", "1q")),
+    ],
+)
+def test_amigo_has_the_published_settings(preset, steps):
+    published = {
+        "total_steps": steps,
+        "num_envs": 8,
+        "rollout_length": 100,
+        "gamma": 0.99,
+        "entropy_coef": 0.0005,
+        "value_coef": 0.5,
+        "optimizer": "rmsprop",
+        "optimizer_eps": 0.01,
+        "learning_rate": 1e-3,
+        "anneal_learning_rate": True,
+        "max_grad_norm": 40,
+        "hidden_sizes": (256, 256),
+        "modify": True,
+        "boundary_awareness": True,
+        "teacher_learning_rate": 2e-3,
+        "teacher_batch_size": 150,
+        "teacher_entropy_coef": 0.05,
+        "negative_reward": -0.3,
+        "target_steps": 7,
+        "max_target_steps": 100,
+        "curriculum_batches": 10,
+        "curriculum_threshold": -0.5,
+    }
+    fields = dataclasses.asdict(jaxrl.load_config(f"amigo/{preset}"))
     assert {name: fields[name] for name in published} == published
 
 

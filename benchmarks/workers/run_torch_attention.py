@@ -37,7 +37,8 @@ class Agent(nn.Module):
             torch.cos(math.pi * torch.outer(torch.arange(1, n + 1), torch.arange(1, 9)) / n)
             for n in (27, 20)
         )
-        self.basis = torch.kron(down, across)
+        self.basis, self.start = torch.kron(down, across), nn.Parameter(torch.randn(HEADS, KEYS))
+        self.scales = torch.tensor([4.0] * KEYS + [1 / 64] * BASIS)
 
     def forward(self, frame: torch.Tensor, feedback: torch.Tensor, state: tuple) -> tuple:
         seen, cell, core = state
@@ -47,8 +48,8 @@ class Agent(nn.Module):
         seen = show.sigmoid() * cell.tanh()
 
         places = seen[0].flatten(1).T
-        queries = self.ask(core[0]).view(HEADS, -1)
-        maps = (queries @ torch.cat([places[:, :KEYS], self.basis], 1).T).softmax(-1)
+        queries = self.ask(core[0]).view(HEADS, -1) + nn.functional.pad(self.start, (0, BASIS))
+        maps = (queries * self.scales @ torch.cat([places[:, :KEYS], self.basis], 1).T).softmax(-1)
         answers = maps @ torch.cat([places[:, KEYS:], self.basis], 1)
         core = self.core(self.digest(torch.cat([answers.ravel(), queries.ravel(), feedback])), core)
         return self.heads(core[0])[:ACTIONS], (seen, cell, core)

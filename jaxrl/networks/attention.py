@@ -19,6 +19,8 @@ from jaxrl.ops.conv_lstm import conv_lstm
 from jaxrl.ops.masking import masked
 
 _FREQUENCIES = 8
+# Unscaled, the basis's 64 channels outweigh the few keys, and each map locks onto a fixed place.
+_KEY_SCALE, _BASIS_SCALE = 4.0, 1 / 64
 
 
 class Memory(NamedTuple):
@@ -71,10 +73,16 @@ class Attention(Network):
             depth = max(self.width >> (len(self.strides) - index), 4)
             x = nn.relu(Conv(depth, kernel_size(stride), stride, name=f"conv_{index}")(x))
 
-        init, gates = nn.initializers.orthogonal(), 4 * self.width
+        # With only the middle tap at first, an object's features start where the object is.
+        init, gates = nn.initializers.delta_orthogonal(2.0), 4 * self.width
         weights = (
             self.param("input_kernel", init, (3, 3, x.shape[-1], gates), jnp.float32),
-            self.param("hidden_kernel", init, (3, 3, self.width, gates), jnp.float32),
+            self.param(
+                "hidden_kernel",
+                nn.initializers.orthogonal(),
+                (3, 3, self.width, gates),
+                jnp.float32,
+            ),
             self.param("gate_bias", nn.initializers.zeros, (gates,), jnp.float32),
         )
         state, weights = jax.tree.map(lambda x: x.astype(self.dtype), (state, weights))
@@ -103,11 +111,16 @@ class _Query(nn.Module):
         x = nn.relu(Linear(width, GAIN, name="query_0")(core[1]))
         x = nn.relu(Linear(size, GAIN, name="query_1")(x))
         queries = Linear(size, 1.0, name="query_2")(x).reshape(count, self.heads, -1)
+        # Queries of zero give flat maps, whose answers say nothing about where anything is.
+        start = self.param(
+            "query_start", nn.initializers.normal(1.0), (self.heads, num_keys), jnp.float32
+        )
+        queries += jnp.pad(start, ((0, 0), (0, basis.shape[1])))
 
         # Joining the basis to the keys and to the values would copy it for every frame.
         keys, values = seen[..., :num_keys], seen[..., num_keys:]
         what, where = queries[..., :num_keys], queries[..., num_keys:]
-        maps = jax.nn.softmax(what @ keys.mT + where @ basis.T)
+        maps = jax.nn.softmax(_KEY_SCALE * what @ keys.mT + _BASIS_SCALE * where @ basis.T)
         parts = [maps @ values, maps @ basis, queries, feedback]
 
         x = jnp.concatenate([part.reshape(count, -1) for part in parts], -1)

@@ -207,6 +207,15 @@ def test_damage_and_newer_formats_are_reported(finished, tmp_path):
             jaxrl.load_policy(folder)
 
 
+@pytest.mark.parametrize("name", ["format_1_amigo", "format_1_reinforce_attention"])
+def test_a_stored_teacher_queue_and_workers_open_and_resume(name, tmp_path):
+    folder = shutil.copytree(STORED / name, tmp_path / name)
+    before = read_csv(folder)
+    metrics = jaxrl.fit(folder / "config.toml", folder).metrics
+    assert_same({name: metrics[name][:2] for name in before}, before)
+    assert np.isfinite(metrics["loss"]).tolist() == [True] * 4
+
+
 @pytest.mark.parametrize("name", ["format_1_a2c", "format_1_ppo", "format_1_impala_host"])
 def test_a_run_stored_by_an_earlier_release_opens_and_resumes(name, tmp_path):
     """These folders were stopped half way. Never write them again: add new ones."""
@@ -219,4 +228,5 @@ def test_a_run_stored_by_an_earlier_release_opens_and_resumes(name, tmp_path):
     metrics = jaxrl.fit(config, folder).metrics
     assert_same({name: metrics[name][:2] for name in before}, before)
     assert metrics["step"].tolist() == [config.total_steps * i // 4 for i in (1, 2, 3, 4)]
+    assert np.isnan(metrics["running_return"]).tolist() == [True, True, False, False]
     assert metrics["episode_return"][2:].min() > before["episode_return"].mean()
