@@ -58,7 +58,7 @@ SUITES = {
     "attention": {
         "attention": Case(
             "reinforce/seaquest",
-            1_024,
+            512,
             (
                 Entrant("jaxrl", "episodes"),
                 Entrant("torch", "torch_attention", "sb3"),

@@ -137,9 +137,8 @@ class _Session:
         for update in range(first, first + count):
             try:
                 (rollout, acting), watch = self._next_rollout(state, update)
-            except (
-                DivergedError
-            ):  # A collector counts steps by its rollouts, which here are chunks.
+            except DivergedError:
+                # A collector counts steps by its rollouts, which for whole episodes are chunks.
                 if state.steps is None:
                     raise
                 raise DivergedError(int(state.steps)) from None

@@ -12,7 +12,7 @@ from jaxrl.core.errors import DivergedError
 from jaxrl.core.settings import checked
 from jaxrl.runners.base import Runner, RunState, report
 from jaxrl.runners.devices import local_copy
-from jaxrl.runners.schedule import Schedule, Until
+from jaxrl.runners.schedule import RunningReturn, Schedule, Until
 from jaxrl.runs import evaluation
 from jaxrl.runs.hosts import Hosts
 from jaxrl.runs.journal import Journal
@@ -45,6 +45,16 @@ class Cadence(NamedTuple):
 
         return Cadence(*map(check, self._fields, self))
 
+    def next(self, step: int, running: RunningReturn) -> tuple[float, float, float]:
+        """The step to evaluate at, and the step and the count of episodes to checkpoint at."""
+
+        def after(count: int, every: int | None) -> float:
+            return math.inf if every is None else (count // every + 1) * every
+
+        eval_step = after(step, self.eval_every_steps)
+        save_step = min(eval_step, after(step, self.checkpoint_every_steps))
+        return eval_step, save_step, after(int(running.episodes), self.checkpoint_every_episodes)
+
 
 def next_chunk(count: int, seconds: float) -> int:
     """Chunks end at any update without changing the result, so size them by the last one's time."""
@@ -71,6 +81,7 @@ class Job:
     ) -> None:
         self.runner, self.state, self.hosts, self.journal = runner, state, hosts, journal
         self.cadence, self.callback, self.schedule = cadence, callback, Schedule(runner.config)
+        self.stop_at_return = np.float32(runner.config.stop_at_return)
         self.last_step = int(self.schedule.steps[-1])
         self.updates, self.step = runner.position(state)
         self.saved_step, self.running = self.step, jax.device_get(state.running_return)
@@ -82,8 +93,7 @@ class Job:
 
     @property
     def is_over(self) -> bool:
-        config = self.runner.config
-        is_solved = self.running.has_reached(np.float32(config.stop_at_return), config.num_envs)
+        is_solved = self.running.has_reached(self.stop_at_return, self.runner.config.num_envs)
         return bool(is_solved) or self._interval() == len(self.schedule)
 
     def run(self, stop: StopRequest, bar: Progress) -> None:
@@ -95,22 +105,13 @@ class Job:
             bar.start_clock()
             saved_at = time.monotonic()
             while not self.is_over and not any(self.hosts.exchange(stop.number)):
-                cadence, interval, started = self.cadence, self._interval(), time.monotonic()
-                eval_step = _next_multiple(self.step, cadence.eval_every_steps)
-                save_step = min(
-                    eval_step, _next_multiple(self.step, cadence.checkpoint_every_steps)
-                )
-                save_episode = _next_multiple(
-                    self.running.episodes, cadence.checkpoint_every_episodes
-                )
+                interval, before, started = self._interval(), self.updates, time.monotonic()
+                eval_step, save_step, save_episode = self.cadence.next(self.step, self.running)
                 count, until = self.schedule.plan(self.updates, self.step, save_step)
-                limits = np.array([save_episode, self.runner.config.stop_at_return], np.float32)
-                is_new, before = self.step == self.history.logged_until, self.updates
-                advanced = None
+                until = Until(until.step, np.float32(save_episode), self.stop_at_return)
+                is_new, advanced = self.step == self.history.logged_until, None
                 with stop.abandoning(may_abandon):
-                    advanced = advance(
-                        self.state, min(chunk, count), is_new, Until(until.step, *limits)
-                    )
+                    advanced = advance(self.state, min(chunk, count), is_new, until)
                 if advanced is None:
                     break
                 row = self._take(*advanced, is_new)
@@ -122,7 +123,7 @@ class Job:
                 chunk, is_due = self.hosts.on_first(
                     lambda: self._plan(self.updates - before, started, saved_at)  # noqa: B023
                 )
-                if cadence.eval_every_steps and (self.is_over or self.step >= eval_step):
+                if self.cadence.eval_every_steps and (self.is_over or self.step >= eval_step):
                     with stop.abandoning(may_abandon):
                         news.append(self.hosts.on_first(self._evaluate))
                 if is_due or self.step >= save_step or self.running.episodes >= save_episode:
@@ -187,7 +188,3 @@ class Job:
 
     def _interval(self) -> int:
         return self.schedule.interval(self.updates, self.step)
-
-
-def _next_multiple(count: Any, every: int | None) -> float:
-    return math.inf if every is None else (int(count) // every + 1) * every
