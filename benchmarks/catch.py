@@ -3,7 +3,8 @@
 import argparse
 
 import jax
-import jax.numpy as jnp
+import numpy as np
+from scipy.ndimage import binary_dilation
 
 import jaxrl
 
@@ -11,9 +12,10 @@ EPISODES = 200
 
 
 def measure(policy: jaxrl.Policy) -> dict[str, float]:
-    """The share of balls caught, and the heads' mean weight on the ball and on the paddle.
+    """The share of balls caught, and the heads' mean weight on some cells.
 
-    A uniform map puts 1/50 on each.
+    `near` is within one cell of the ball or the paddle, which is what the ConvLSTM sees of them in
+    one step. A uniform map puts `uniform` there, and 0.02 on any one cell.
     """
     key = jax.random.key(2**31)
     returns = jaxrl.evaluate(policy, "Catch-bsuite", key, num_episodes=1000).returns
@@ -21,11 +23,14 @@ def measure(policy: jaxrl.Policy) -> dict[str, float]:
         policy, "Catch-bsuite", key, num_episodes=EPISODES, max_steps=10 * EPISODES
     )
     acted_on = played.rewards == 0
-    weights = (played.attention * played.frames[:, None, ..., 0].astype(bool))[acted_on]
+    maps, objects = played.attention[acted_on].mean(1), played.frames[acted_on, ..., 0] > 0
+    near = binary_dilation(objects, np.ones((1, 3, 3), bool))
     return {
-        "caught": float(jnp.mean(returns > 0)),
-        "ball": weights[:, :, :-1].sum((2, 3)).mean(),
-        "paddle": weights[:, :, -1].sum(2).mean(),
+        "caught": float(np.mean(returns > 0)),
+        "ball": (maps * objects)[:, :-1].sum() / len(maps),
+        "paddle": (maps * objects)[:, -1].sum() / len(maps),
+        "near": (maps * near).sum() / len(maps),
+        "uniform": near.mean(),
     }
 
 

@@ -47,7 +47,7 @@ def test_the_cnn_learns_breakout():
 def test_a_small_attention_agent_learns_catch_by_looking():
     figures = catch.measure(jaxrl.ppo.make_train("ppo/catch_attention")(KEY).policy)
     assert figures["caught"] >= 0.9
-    assert figures["ball"] + figures["paddle"] > 1.5 * (2 / 50)
+    assert figures["near"] > 1.5 * figures["uniform"]
 
 
 # Each of these differs only in its env from one that does train here, or is trained in full above.

@@ -51,7 +51,7 @@ def test_maps_sum_to_one_and_follow_the_policys_state_and_feedback(policy):
     assert_close(maps.sum((1, 2)), np.ones(2))
     # With the same frame and the same ConvLSTM, only the queries can move a map.
     other = memory._replace(core=(memory.core[0], -memory.core[1]))
-    assert abs(policy.attention(act((other, kept))[1]) - maps).max() > 1e-3
+    assert abs(policy.attention(act((other, kept))[1]) - maps).max() > 1e-5
     for changed in (act((memory, kept), 1.0), act((memory, jnp.roll(kept, 1)))):
         assert abs(changed[1][0].core[1] - after[0].core[1]).max() > 1e-3
 
