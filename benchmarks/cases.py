@@ -51,11 +51,10 @@ SUITES = {
             (
                 JAXRL,
                 Entrant("host runner", "host", changes=FARAMA),
-                Entrant("host runner, 2 workers", "host", changes=FARAMA | {"num_env_workers": 2}),
             ),
         ),
     },
-    "attention": {
+    "episodes": {
         "attention": Case(
             "reinforce/seaquest",
             512,

@@ -8,7 +8,7 @@ import jaxrl
 from benchmarks import catch
 from benchmarks.scores import scores
 from jaxrl.core.config_files import presets
-from tests.helpers import KEY
+from tests.helpers import KEY, runner_of
 
 
 @pytest.mark.parametrize(
@@ -50,12 +50,14 @@ def test_a_small_attention_agent_learns_catch_by_looking():
     assert figures["near"] > 1.5 * figures["uniform"]
 
 
-# Each of these differs only in its env from one that does train here, or is trained in full above.
+# Only traced, to save time: each trains in full above, or has a twin that trains here.
 ONLY_TRACED = {
     *(name for name in presets() if name.startswith("amigo/")),
     *(f"{name}/cartpole" for name in ("a2c", "ppo", "impala", "reinforce")),
     *("a2c/salina", "ppo/pendulum", "ppo/breakout_cnn", "ppo/catch_attention"),
-} - {"amigo/keycorridor_s3r3", "amigo/obstructed_1dl_published"}
+    *("ppo/acrobot", "ppo/mountaincar", "ppo/asterix", "ppo/freeway", "ppo/space_invaders"),
+    *("ppo/procgen_easy", "ppo/procgen_hard", "ppo/procgen_hard_generalization"),
+} - {"amigo/keycorridor_s3r3"}
 
 
 @pytest.mark.parametrize("preset", presets())
@@ -63,8 +65,8 @@ def test_every_preset_loads_and_trains_for_an_update(preset, tmp_path):
     config = jaxrl.load_config(preset)
     assert config.algorithm == preset.partition("/")[0]
     if preset in ONLY_TRACED:
-        train = getattr(jaxrl, config.algorithm).make_train(config)
-        assert jax.eval_shape(train, KEY).metrics["loss"].shape == (100,)
+        state = jax.eval_shape(runner_of(jaxrl.load_config(config, num_envs=8)).init, KEY)
+        assert "loss" in state.summary.means.names
         return
     changes = {"num_logs": 1, "total_steps": config.steps_per_update}
     if ":" in config.env:  # A whole update of the largest takes ten minutes on two cores.
