@@ -13,6 +13,8 @@ from jaxrl.core.spaces import Spec
 
 Metrics = dict[str, Array]
 
+TOTAL = ":sum:"
+
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
@@ -42,7 +44,7 @@ def total(name: str, per: str = "") -> str:
 
     With `per`, the sum is then divided by another total, or by "episodes".
     """
-    return f"{name}:{per}"
+    return f"{name}{TOTAL}{per}"
 
 
 class TimeStep(NamedTuple):

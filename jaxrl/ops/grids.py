@@ -51,9 +51,8 @@ def halve_codes(
     cells = np.pad(1 + np.arange(width * height).reshape(width, height), 1)
     windows = np.lib.stride_tricks.sliding_window_view(cells, (3, 3))[::2, ::2]
     rows = rows[:, windows.reshape(-1, 9)] + len(embeddings) * np.arange(9, dtype=np.int32)[:, None]
-    return _sum_rows(vectors, rows.reshape(-1, 9 * len(tables))).reshape(
-        count, *windows.shape[:2], -1
-    )
+    sums = _sum_rows(vectors, rows.reshape(-1, 9 * len(tables)))
+    return sums.reshape(count, *windows.shape[:2], -1)
 
 
 @jax.custom_vjp

@@ -17,9 +17,7 @@ def update_rows(
     """Replace the `needed` rows, with `new_rows(indices)` for a few indices at a time."""
     count = len(needed)
     at_once = min(count, _MOST_AT_ONCE)
-    if (
-        jax.default_backend() == "cpu"
-    ):  # where a row that is not needed costs as much as one that is
+    if jax.default_backend() == "cpu":  # There, a row that is not needed is not free.
         at_once = min(at_once, -(-count // _ROUNDS_FOR_ALL))
 
     def update_some(loop: tuple[PyTree, Array]) -> tuple[PyTree, Array]:

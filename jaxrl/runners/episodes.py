@@ -127,11 +127,8 @@ class EpisodeCollector(Collector):
         numbers, update = np.asarray(group.actors.number), int(inputs.update)
         group.pool.reseed(seeds_at(inputs.origin, numbers, update))
         once: Any = _PoolOnce(group.pool, self.cap)
-        playing, whole, index = (
-            self.start(once, numbers),
-            group.spare and self._emptied(group.spare),
-            0,
-        )
+        playing, index = self.start(once, numbers), 0
+        whole = group.spare and self._emptied(group.spare)
         while not once.clock.is_over.all():
             position = np.int64(update * self.count + index).astype(np.int32)
             chunk = super().collect(playing, inputs._replace(update=position), stop, watch)
@@ -176,6 +173,7 @@ def _insert(whole: Rollout, chunk: Rollout, index: Array) -> Rollout:
             new,
         )
 
-    rows = put(0, whole[0][:7], chunk[0][:7])
+    by_row = Trajectory._fields.index("start_carry")
+    rows = put(0, whole[0][:by_row], chunk[0][:by_row])
     carry = put(1, whole[0].start_carry, jax.tree.map(lambda x: x[:, None], chunk[0].start_carry))
     return Trajectory(*rows, carry, None, None), jax.tree.map(jnp.add, whole[1], chunk[1])  # type: ignore[call-arg]

@@ -9,7 +9,7 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxrl.core.config import BaseConfig
-from jaxrl.core.records import Metrics, Packed
+from jaxrl.core.records import TOTAL, Metrics, Packed
 from jaxrl.ops.masking import masked
 
 _PER_EPISODE = ("episode_return", "episode_length")
@@ -50,7 +50,7 @@ def tally_episodes(
 
 
 class Summary(NamedTuple):
-    """One log interval so far. It keeps means, since a float32 sum stalls on a long run."""
+    """One log interval so far. Most are means, since a float32 sum stalls on a long run."""
 
     episodes: Array
     rows: Float[Array, ""]
@@ -79,7 +79,7 @@ class Summary(NamedTuple):
         added = jnp.where(self._is_per_episode, episodes.finished, episodes.rows)
         share = added / jnp.maximum(jnp.where(self._is_per_episode, total.episodes, total.rows), 1)
         means = old + share * (new - old)
-        if (is_sum := np.char.count(self.means.names, ":") > 0).any():
+        if (is_sum := np.char.count(self.means.names, TOTAL) > 0).any():
             means = jnp.where(is_sum, old + new, means)
         return total._replace(means=Packed(means, self.means.names))
 
@@ -93,7 +93,7 @@ class Summary(NamedTuple):
         means = Packed(xp.where(counts > 0, self.means.array, xp.nan), self.means.names).unpack()
         metrics = {"episodes": self.episodes}
         for key, x in means.items():
-            name, _, per = key.partition(":")  # from `records.total`
+            name, _, per = key.partition(TOTAL)
             if per:
                 x = xp.where(metrics[per] > 0, x / xp.maximum(metrics[per], 1), xp.nan)
             metrics[name] = x
