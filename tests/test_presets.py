@@ -56,6 +56,7 @@ ONLY_TRACED = {
     *(f"{name}/cartpole" for name in ("a2c", "ppo", "impala", "reinforce")),
     *("a2c/salina", "ppo/pendulum", "ppo/breakout_cnn", "ppo/catch_attention"),
     *("ppo/acrobot", "ppo/mountaincar", "ppo/asterix", "ppo/freeway", "ppo/space_invaders"),
+    "ppo/seaquest",
     *("ppo/procgen_easy", "ppo/procgen_hard", "ppo/procgen_hard_generalization"),
 } - {"amigo/keycorridor_s3r3"}
 
@@ -80,7 +81,9 @@ def test_every_preset_loads_and_trains_for_an_update(preset, tmp_path):
 def test_cartpole_is_solved_on_the_host(algorithm, library):
     # More environments than the preset has, because each step here costs a call into JAX.
     name = algorithm.Config.algorithm
-    changes = {"ppo": {"num_envs": 32, "rollout_length": 32, "total_steps": 200_000}}
+    # Without the normaliser, this PPO ends under 475 on about a third of its seeds.
+    ppo = {"num_envs": 32, "rollout_length": 32, "total_steps": 200_000, "normalize_returns": True}
+    changes = {"ppo": ppo}
     config = jaxrl.load_config(
         f"{name}/cartpole", env=f"{library}:CartPole-v1", **changes.get(name, {"num_envs": 32})
     )

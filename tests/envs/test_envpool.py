@@ -8,6 +8,7 @@ import pytest
 
 import jaxrl
 from jaxrl.envs import envpool_import, make_env
+from jaxrl.runners.schedule import Until
 from tests.helpers import KEY, runner_of
 
 ATARI = {"episodic_life": True, "reward_clip": True}
@@ -43,7 +44,7 @@ def test_a_lost_life_ends_the_return_but_not_the_episode():
     runner.update = lambda *arguments: rollouts.append(arguments[2]) or update(*arguments)
     state = jax.jit(runner.init)(KEY)
     with runner.running(state) as advance:
-        state, _ = advance(state, 1, True)
+        state, _ = advance(state, 1, True, Until(None))
     (trajectory,), report = rollouts, state.summary.report()
     games = int(report["episodes"])
     assert 1 <= games == (~trajectory.valid).sum() <= trajectory.terminated.sum() // 4

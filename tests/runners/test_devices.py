@@ -43,7 +43,7 @@ def test_an_update_exchanges_only_all_reduces(algorithm, env):
     state = jax.eval_shape(runner.init, KEY)
     if state.actors is None:
         inputs = Inputs(state.learner.params, state.origin, state.updates)
-        rollout = jax.eval_shape(lambda x: runner.collectors[0].blank(x, 4), inputs)
+        rollout, _ = jax.eval_shape(lambda x: runner.collectors[0].blank(x, 4), inputs)
         program = runner.update.lower(state, True, rollout, Episodes(*np.zeros((4, 4), "f")), None)
     else:
         program = jax.jit(runner.advance).lower(state, 1, True)

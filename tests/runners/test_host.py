@@ -70,6 +70,7 @@ def test_a_lagged_actor_is_exactly_one_update_behind():
     assert prompt.metrics["kl"].max() < 1e-7
 
 
+@pytest.mark.optimized  # Unoptimised programs round differently from each other.
 def test_timing_and_test_groups_and_subprocesses_change_nothing(leaves_nothing):
     def run(sleep, **changes):
         config = small(jaxrl.impala, 6, rollout_length=4, env_options={"sleep": sleep}, **changes)
