@@ -62,9 +62,8 @@ class Attention(Network):
         policy_head = Linear(self.action_space.size, 0.01, name="policy_head")
         distribution = distribution_of(self, policy_head(features), self.action_space)
         value = Linear(1, 1.0, name="value_head")(features)[..., 0]
-        return Memory(vision, core, maps[-1].reshape(carry.maps.shape)), Outputs(
-            distribution, value
-        )
+        carry = Memory(vision, core, maps[-1].reshape(carry.maps.shape))
+        return carry, Outputs(distribution, value)
 
     def _see(self, state: PyTree, inputs: Inputs) -> tuple[PyTree, Float[Array, "T B h w C"]]:
         x = as_images(inputs.observation.reshape(-1, *inputs.observation.shape[2:]))
@@ -74,15 +73,11 @@ class Attention(Network):
             x = nn.relu(Conv(depth, kernel_size(stride), stride, name=f"conv_{index}")(x))
 
         # With only the middle tap at first, an object's features start where the object is.
-        init, gates = nn.initializers.delta_orthogonal(2.0), 4 * self.width
+        local, spread = nn.initializers.delta_orthogonal(2.0), nn.initializers.orthogonal()
+        gates = 4 * self.width
         weights = (
-            self.param("input_kernel", init, (3, 3, x.shape[-1], gates), jnp.float32),
-            self.param(
-                "hidden_kernel",
-                nn.initializers.orthogonal(),
-                (3, 3, self.width, gates),
-                jnp.float32,
-            ),
+            self.param("input_kernel", local, (3, 3, x.shape[-1], gates), jnp.float32),
+            self.param("hidden_kernel", spread, (3, 3, self.width, gates), jnp.float32),
             self.param("gate_bias", nn.initializers.zeros, (gates,), jnp.float32),
         )
         state, weights = jax.tree.map(lambda x: x.astype(self.dtype), (state, weights))
@@ -101,11 +96,8 @@ class _Query(nn.Module):
     def __call__(self, core: PyTree, row: PyTree) -> PyTree:
         seen, feedback, first = row
         count, _, width = seen.shape
-        core, basis, num_keys = (
-            masked(core, ~first),
-            spatial_basis(*self.map_size),
-            max(width // 16, 4),
-        )
+        core, basis = masked(core, ~first), spatial_basis(*self.map_size)
+        num_keys = max(width // 16, 4)
         size = self.heads * (num_keys + basis.shape[1])
 
         x = nn.relu(Linear(width, GAIN, name="query_0")(core[1]))
