@@ -18,6 +18,7 @@ class Case(NamedTuple):
     entrants: tuple[Entrant, ...]
     changes: dict[str, Any] = {}  # noqa: RUF012 (to the preset)
     seeds: int = 1
+    rehearsal: dict[str, Any] | None = None  # smaller settings, for when there is no accelerator
 
 
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
@@ -29,6 +30,9 @@ JAXRL = Entrant("jaxrl", "jaxrl")
 REJAX = Entrant("rejax", "rejax", "rejax")
 SB3 = Entrant("sb3", "sb3", "sb3")
 ATARI = (Entrant("jaxrl", "host", changes=EVERY_CORE), Entrant("sb3", "sb3_atari", "sb3"))
+NESTED = (Entrant("jaxrl", "jaxrl", variant="warm"), Entrant("nested scans", "nested_scans"))
+UPDATES = (Entrant("jaxrl", "update"), Entrant("torch", "torch_update", "torch"))
+FEW_FRAMES = {"num_envs": 2, "rollout_length": 8, "num_epochs": 1, "total_steps": 16}
 
 SUITES = {
     "compiled": {
@@ -37,6 +41,19 @@ SUITES = {
         "ppo-breakout": Case("ppo/breakout", 163_840, (JAXRL, REJAX, SB3)),
         "ppo-breakout-16": Case("ppo/breakout", 32_768, (JAXRL, REJAX), seeds=16),
         "a2c-cartpole": Case("a2c/cartpole", 102_400, (JAXRL, SB3)),
+    },
+    "gpu": {
+        "gpu-cartpole": Case(
+            "ppo/cartpole_accelerator", 20_000_000, NESTED, rehearsal={"total_steps": 262_144}
+        ),
+        "gpu-breakout": Case(
+            "ppo/breakout_accelerator", 20_000_000, NESTED, rehearsal={"total_steps": 131_072}
+        ),
+        "gpu-cartpole-1024": Case(
+            "ppo/cartpole", 102_400, NESTED, seeds=1024, rehearsal={"total_steps": 5_120}
+        ),
+        "gpu-nature-cnn": Case("ppo/atari", 51_200, UPDATES, rehearsal=FEW_FRAMES),
+        "gpu-impala-cnn": Case("ppo/procgen_easy", 65_536, UPDATES, rehearsal=FEW_FRAMES),
     },
     "mazes": {
         "maze": Case(

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxrl.ops.images import convolve
+from jaxrl.kernels.images import convolve
 
 FRAMES, SIDE, DEPTH, CALLS = 8, 32, 16, 16
 OPERATIONS = 3 * 2 * FRAMES * SIDE**2 * 9 * DEPTH**2  # the output and both gradients

@@ -1,5 +1,6 @@
 """Each peer's own virtual environment, installed from PyPI on first use."""
 
+import importlib.util
 import subprocess
 import sys
 import venv
@@ -20,9 +21,13 @@ REQUIREMENTS = {
 }
 
 
-def python_for(library: str) -> str:
+def python_for(library: str) -> str | None:
     if library == "jaxrl":
         return sys.executable
+    if library == "torch":  # A machine with a GPU may have no network, so this installs nothing.
+        if importlib.util.find_spec("torch"):
+            return sys.executable
+        return str(ROOT / "sb3/bin/python") if (ROOT / "sb3/installed.txt").exists() else None
     folder, wanted = ROOT / library, "\n".join(REQUIREMENTS[library])
     python, installed = folder / "bin" / "python", folder / "installed.txt"
     if not installed.exists() or installed.read_text() != wanted:

@@ -35,15 +35,38 @@ def settings_for(case: Case, steps: int | None) -> dict[str, Any]:
     return dataclasses.asdict(config) | {"algorithm": config.algorithm, "total_steps": whole}
 
 
-def measure(python: str, who: Entrant, settings: dict[str, Any], seeds: range) -> dict[str, Any]:
+def rehearsed(case: Case) -> Case:
+    """With no accelerator, a case that is meant for one is cut down to prove that it runs."""
+    from jaxrl.kernels.plugins import will_use_accelerator
+
+    if case.rehearsal is None or will_use_accelerator():
+        return case._replace(rehearsal=None)
+    changes = case.changes | case.rehearsal
+    steps = changes.pop("total_steps")
+    return case._replace(changes=changes, short_steps=steps, seeds=min(case.seeds, 8))
+
+
+def measure(
+    python: str, who: Entrant, case: Case, settings: dict[str, Any], repeat: int
+) -> dict[str, Any]:
+    seeds = range(repeat * case.seeds, (repeat + 1) * case.seeds)
     job = {"settings": settings | who.changes, "seeds": list(seeds), "variant": who.variant}
     # A cached program would hide the compile time.
     environment = os.environ | {"JAX_ENABLE_COMPILATION_CACHE": "false"}
+    environment |= {"JAXRL_KERNELS": "accelerator"} if case.rehearsal else {}
     command = [python, str(HERE / "workers" / f"run_{who.worker}.py"), json.dumps(job)]
     done = subprocess.run(command, env=environment, capture_output=True, text=True)
     if done.returncode:
         sys.exit(f"{who.label} failed:\n{done.stderr}")
     return json.loads(done.stdout.splitlines()[-1])
+
+
+def refuse_other_device(ours: dict[str, Any], theirs: dict[str, Any], who: Entrant) -> None:
+    if ours["device"] != theirs["device"]:
+        sys.exit(
+            f"{who.label} ran on {theirs['device']} and jaxrl on {ours['device']}; install its "
+            "build for that device, or leave it out with --no-peers"
+        )
 
 
 def hardware() -> dict[str, Any]:
@@ -74,7 +97,7 @@ def main() -> None:
         default=["compiled"],
         help="suites or cases [compiled]",
     )
-    parser.add_argument("--repeats", type=positive, default=2, help="each with new seeds [2]")
+    parser.add_argument("--repeats", type=positive, help="each with new seeds [2, or 1 for gpu]")
     length = parser.add_mutually_exclusive_group()
     length.add_argument("--full", action="store_true", help="train for each preset's whole length")
     length.add_argument("--steps", type=positive, help="train for this many steps per seed")
@@ -83,12 +106,10 @@ def main() -> None:
     args = parser.parse_args()
 
     try:
+        cases = {x: rehearsed(CASES[x]) for word in args.cases for x in SUITES.get(word, [word])}
         settings = {
-            name: settings_for(
-                CASES[name], None if args.full else args.steps or CASES[name].short_steps
-            )
-            for chosen in args.cases
-            for name in SUITES.get(chosen, [chosen])
+            name: settings_for(case, None if args.full else args.steps or case.short_steps)
+            for name, case in cases.items()
         }
     except ModuleNotFoundError as error:
         parser.error(f"{error}; run `pip install .` in the repository first")
@@ -101,22 +122,29 @@ def main() -> None:
     needed = sorted({who.venv for group in entrants.values() for who in group})
     with ThreadPoolExecutor() as pool:
         pythons = dict(zip(needed, pool.map(python_for, needed), strict=True))
+    if None in pythons.values():
+        print("PyTorch is left out; `pip install torch` adds it", file=sys.stderr)
 
     runs: list[dict[str, Any]] = []
     results = {"format_version": FORMAT_VERSION, "hardware": hardware(), "settings": settings}
+    repeats = args.repeats or (1 if cases.keys() <= SUITES["gpu"].keys() else 2)
     args.output.parent.mkdir(parents=True, exist_ok=True)
-    for repeat in range(args.repeats):
-        for name in settings:
-            seeds = range(repeat * CASES[name].seeds, (repeat + 1) * CASES[name].seeds)
-            for who in entrants[name]:
-                print(f"repeat {repeat + 1}/{args.repeats}: {name}, {who.label}", file=sys.stderr)
-                run = measure(pythons[who.venv], who, settings[name], seeds)
+    for repeat in range(repeats):
+        for name, case in cases.items():
+            for who in (who for who in entrants[name] if pythons[who.venv]):
+                print(f"repeat {repeat + 1}/{repeats}: {name}, {who.label}", file=sys.stderr)
+                run = measure(pythons[who.venv], who, case, settings[name], repeat)
+                if runs and runs[-1]["case"] == name and name in SUITES["gpu"]:
+                    refuse_other_device(runs[-1], run, who)
                 rivals, which = run.pop("rivals", {}), {"case": name, "repeat": repeat}
+                which["rehearsal"] = case.rehearsal is not None
                 runs.append(which | {"library": who.label} | run)
                 for label, speed in rivals.items():
                     runs.append(which | _UNMEASURED | {"library": label, "steps_per_second": speed})
                 args.output.write_text(json.dumps(results | {"runs": runs}, indent=2) + "\n")
     print(table(runs))
+    if any(case.rehearsal for case in cases.values()):
+        print("\nWith no accelerator, the gpu cases were a rehearsal; their speeds mean nothing")
     if "lag" in settings:
         print(f"\npolicy_lag = 1 hid {hidden_by_lag(runs)} of the shorter phase")
     print(f"\nEvery run, with versions and hardware, is in {args.output}")

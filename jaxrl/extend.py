@@ -91,7 +91,8 @@ class _Learner(Agent[Config]):
         valid, outputs = steps.valid, replay(policy, steps)
         distribution, values = jax.tree.map(lambda x: x[:-1], outputs)
         actions = masked(steps.action, valid)
-        rows = (distribution.log_prob(actions), steps.extras.log_prob, steps.observation, actions)
+        observations = self.spec.shaped(steps.observation, valid.shape)
+        rows = (distribution.log_prob(actions), steps.extras.log_prob, observations, actions)
         rows = masked((*rows, rewards, discounts), valid)
         ahead = jax.numpy.concatenate([values, lax.stop_gradient(outputs.value[-1:])])
         terms = self.config.loss(Rollout(distribution, ahead, *rows, valid))  # type: ignore[call-arg]

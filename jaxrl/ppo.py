@@ -132,6 +132,10 @@ class PPO(Agent[Config]):
         self.recurrent = bool(jax.tree.leaves(jax.eval_shape(self.network.initial_carry)))
         config._check_minibatches(recurrent=self.recurrent)  # the user's network may be
 
+    @property
+    def sequence_length(self) -> int:
+        return self.config.rollout_length if self.recurrent else 1
+
     def learn(
         self, state: LearnerState, trajectory: Trajectory, key: PRNGKeyArray
     ) -> tuple[LearnerState, Packed]:
@@ -155,7 +159,7 @@ class PPO(Agent[Config]):
         num_sequences = rows.valid.shape[1] if self.recurrent else rows.valid.size
         order = permutations(key, config.num_epochs, num_sequences)
         chosen = order.reshape(config.num_epochs * config.num_minibatches, -1)
-        batches = jax.vmap(pick, (None, 0))(rows, chosen)
+        batches = pick(rows, chosen)
         if config.normalize_advantages:
             standardize = jax.vmap(partial(ops.standardize, axis_name=axis_name))
             batches = batches._replace(advantage=standardize(batches.advantage, batches.valid))

@@ -18,7 +18,6 @@ from jaxrl.core.settings import setting
 from jaxrl.learning.agent import Agent
 from jaxrl.learning.chunks import backpropagate, returns_to_go
 from jaxrl.learning.optimizer import build_optimizer
-from jaxrl.networks.building import microbatch_size
 from jaxrl.networks.policy import Params, Policy
 from jaxrl.ops.masking import masked, sum_devices
 from jaxrl.ops.statistics import RunningStatistics
@@ -57,6 +56,10 @@ class Config(BaseConfig):
             raise ConfigError(
                 "policy_lag is 1, but REINFORCE has no correction for an old policy; leave it out, "
                 "or use IMPALA"
+            )
+        if self.resets_per_rollout:
+            raise ConfigError(
+                "resets_per_rollout is set, but REINFORCE never resets in a rollout; leave it out"
             )
         if self.last_step >= 2**32:
             raise ConfigError(
@@ -121,6 +124,8 @@ def loss(
 
 
 class REINFORCE(Agent[Config]):
+    sized_by = f"num_envs, {Agent.sized_by}"
+
     def __init__(self, config: Config, parts: Parts) -> None:
         super().__init__(config, parts)
         # The number of updates is not known beforehand, so `learn` anneals.
@@ -171,7 +176,7 @@ class REINFORCE(Agent[Config]):
 
         of_worker = partial(backpropagate, chunk_loss, params.weights, trajectory, returns, length)
         workers = jnp.arange(trajectory.valid.shape[1])
-        at_once = max(1, (microbatch_size(config) or config.minibatch_size) // length)
+        at_once = max(1, min(self.microbatch_size, config.minibatch_size) // length)
         gradients, sums = lax.map(of_worker, workers, batch_size=at_once if at_once > 1 else None)
         return gradients, jax.tree.map(lambda x: x.sum(0), sums)
 

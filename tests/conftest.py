@@ -6,6 +6,7 @@ import pytest
 from hypothesis import settings
 
 import jaxrl
+from jaxrl.kernels.forms import SWITCH, forced
 
 jax.config.update("jax_num_cpu_devices", 4)
 jax.config.update("jax_disable_most_optimizations", True)
@@ -17,6 +18,30 @@ gc.set_threshold(100_000)  # Tracing makes many objects, and none in cycles that
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_ignore_collect(collection_path, config):
+    """The machine with the accelerator may lack the other tests' dependencies."""
+    is_wanted = collection_path.is_dir() or collection_path.parent.name == "accelerator"
+    return True if config.option.markexpr == "accelerator" and not is_wanted else None
+
+
+@pytest.fixture
+def force(monkeypatch):
+    """A function that sets the kernels' switch, for every thread and subprocess of a test."""
+
+    def switch(value):
+        monkeypatch.setenv(SWITCH, value)
+        forced.set_global(value)
+
+    before = forced.get_global()
+    yield switch
+    forced.set_global(before)
+
+
+@pytest.fixture(params=["auto", "accelerator"])
+def both_forms(request, force):
+    force(request.param)
 
 
 @pytest.fixture(params=["a2c", "ppo", "impala"])

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import jaxrl
-from jaxrl.ops.masking import select
+from jaxrl.kernels.sparse import select
 from tests.helpers import (
     KEY,
     Clock,
@@ -24,6 +24,8 @@ from tests.helpers import (
     runner_of,
     small,
 )
+
+pytestmark = pytest.mark.usefixtures("both_forms")
 
 NORMALISED = {"normalize_observations": True, "normalize_returns": True}
 

@@ -58,3 +58,28 @@ def test_speed_ups_are_ratios_within_a_repeat():
     speeds = [("jaxrl", 100), ("peer", 50), ("jaxrl", 60), ("peer", 10)]
     runs = [shared | {"library": name, "steps_per_second": speed} for name, speed in speeds]
     assert "4.0 (2.0 to 6.0)" in table(runs).splitlines()[-1]
+
+
+def test_training_loads_no_plotting_library_and_gymnax_still_renders():
+    code = """
+import sys, jax, jaxrl
+jaxrl.a2c.make_train("a2c/cartpole")
+assert not {"matplotlib", "seaborn", "pandas"} & set(sys.modules)
+import gymnax
+env, params = gymnax.make("Catch-bsuite")
+figure, _ = env.render(env.reset(jax.random.key(0), params)[1], params)
+assert isinstance(figure, sys.modules["matplotlib"].figure.Figure)
+env, params = gymnax.make("Pong-misc")
+assert env.render(env.reset(jax.random.key(0), params)[1], params)  # with seaborn's colours
+"""
+    done = python("-c", code)
+    assert done.returncode == 0, done.stderr
+
+
+def test_the_gpu_benchmark_is_rehearsed_without_one(tmp_path):
+    options = "--no-peers --cases gpu-cartpole-1024 gpu-nature-cnn --output".split()  # noqa: SIM905
+    done = python(ROOT / "benchmarks/run.py", *options, tmp_path / "out.json")
+    runs = json.loads((tmp_path / "out.json").read_text())["runs"]
+    assert [run["library"] for run in runs] == ["jaxrl", "nested scans", "jaxrl"], done.stderr
+    assert ("rehearsal" in done.stdout) == (runs[0]["device"] == "cpu")
+    assert all(sum(run["returns"]) / len(run["returns"]) > 30 for run in runs[:2])  # chance is 22

@@ -236,7 +236,7 @@ def test_a_full_size_update_of_a_capped_episode_needs_under_two_gigabytes():
     state = jax.eval_shape(runner.init, KEY)
     inputs = jaxrl.runners.collector.Inputs(state.learner.params, state.origin, state.updates)
     episodes, _ = jax.eval_shape(lambda inputs: runner.collectors[0].blank(inputs, 1), inputs)
-    assert episodes.observation.shape == (10_016, 1, 3, 210, 160)
+    assert episodes.observation.shape == (10_016, 1, 3 * 210 * 160)
     program = jax.jit(runner.algorithm.learn).lower(state.learner, episodes, KEY).compile()
     usage = program.memory_analysis()
     assert usage.argument_size_in_bytes + usage.temp_size_in_bytes < 2e9

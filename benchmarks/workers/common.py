@@ -49,3 +49,8 @@ def peak_mib() -> float:
 def finish(packages: list[str], **figures: Any) -> None:
     figures = {"compile_seconds": None, "peak_mib": None, "returns": []} | figures
     print(json.dumps(figures | {"versions": {name: version(name) for name in packages}}))
+
+
+def frames_and_actions(settings: dict[str, Any]) -> tuple[tuple[int, int, int], int]:
+    """The shape of a frame and the number of actions in Seaquest, or in Procgen."""
+    return ((4, 84, 84), 18) if settings["network"] == "nature_cnn" else ((3, 64, 64), 15)

@@ -1,17 +1,16 @@
 """jaxrl, by its public interface and tuned as the command line tunes it."""
 
-import importlib
-
 import jax
 import numpy as np
-from common import EPISODES, finish, peak_mib, read_job, timed
+from common import EPISODES, finish, peak_mib, read_job, timed, variant
 
 import jaxrl
+from jaxrl.envs.gymnax_import import import_gymnax
 
 settings, seeds = read_job(assumed={})
 config = jaxrl.load_config(settings)
 jaxrl.tune_cpu(config, num_runs=len(seeds))
-importlib.import_module("gymnax")  # No library's imports are timed.
+import_gymnax()  # No library's imports are timed.
 keys = jax.vmap(jax.random.key)(np.array(seeds))
 argument = keys if len(seeds) > 1 else keys[0]
 
@@ -27,6 +26,8 @@ def score(policy: jaxrl.Policy) -> jax.Array:
 
 
 program, compile_seconds = timed(build)
+if variant() == "warm":  # A GPU loads its libraries' kernels on their first use.
+    jax.block_until_ready(program(argument))
 result, seconds = timed(lambda: jax.block_until_ready(program(argument)))
 # jaxrl spends a row on each reset and the peers do not, so those rows are not counted.
 steps = config.total_steps * len(seeds) - int(result.metrics["episodes"].sum())

@@ -5,27 +5,12 @@ The tuned variant puts channels last, and adds up the gradients of 32 frames at 
 
 import torch
 from common import finish, peak_mib, read_job, timed, variant
-from torch import nn
-
-
-class Residual(nn.Sequential):
-    def __init__(self, depth: int) -> None:
-        inner, outer = (nn.Conv2d(depth, depth, 3, padding=1) for _ in range(2))
-        super().__init__(nn.ReLU(), inner, nn.ReLU(inplace=True), outer)
-
-    def forward(self, x: torch.Tensor) -> torch.Tensor:
-        return x + super().forward(x)
-
+from torch_networks import impala_cnn
 
 settings, (seed,) = read_job(assumed={"network": "impala_cnn", "compute_dtype": "float32"})
 torch.manual_seed(seed)
-layers = []
-for before, depth in [(3, 16), (16, 32), (32, 32)]:
-    layers += [nn.Conv2d(before, depth, 3, padding=1), nn.MaxPool2d(3, 2, 1)]
-    layers += [Residual(depth), Residual(depth)]
-heads = [nn.ReLU(), nn.Flatten(), nn.Linear(2048, 256), nn.ReLU(), nn.Linear(256, 15 + 1)]
 layout = torch.channels_last if variant() == "tuned" else torch.contiguous_format
-network = nn.Sequential(*layers, *heads).to(memory_format=layout)
+network = impala_cnn(15).to(memory_format=layout)
 size = settings["num_envs"] * settings["rollout_length"] // settings["num_minibatches"]
 frames = torch.randint(256, (size, 3, 64, 64), dtype=torch.uint8)
 

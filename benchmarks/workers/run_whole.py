@@ -1,17 +1,17 @@
 """One whole call of `fit` at its defaults, or of bare `train`, with compiling included."""
 
-import importlib
 import tempfile
 
 import jax
 from common import finish, peak_mib, read_job, timed, variant
 
 import jaxrl
+from jaxrl.envs.gymnax_import import import_gymnax
 
 settings, (seed,) = read_job()
 config = jaxrl.load_config(settings, seed=seed)
 jaxrl.tune_cpu(config)
-importlib.import_module("gymnax")
+import_gymnax()
 
 
 def run() -> jaxrl.Result:

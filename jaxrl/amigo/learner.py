@@ -15,14 +15,15 @@ from jaxrl.amigo.policy import GoalPolicy, new_goal
 from jaxrl.amigo.teaching import Lesson, TeacherState, Teaching, push
 from jaxrl.core.errors import ConfigError
 from jaxrl.core.records import Metrics, Packed, Parts, TimeStep, Trajectory, total
+from jaxrl.core.spaces import flattened
 from jaxrl.impala import IMPALA
+from jaxrl.kernels.sparse import update_if
+from jaxrl.kernels.threefry import sibling
 from jaxrl.learning import agent
 from jaxrl.networks.building import init_weights
 from jaxrl.networks.mazes import Teacher
 from jaxrl.networks.policy import Params
 from jaxrl.ops.masking import masked, sum_devices
-from jaxrl.ops.sparse import update_if
-from jaxrl.ops.threefry import sibling
 
 
 class LearnerState(NamedTuple):
@@ -63,6 +64,7 @@ class Extras(NamedTuple):
 
 class AMIGo:
     interrupts: Callable[[Any, TimeStep], Array] | None
+    sized_by = "goal_queue_size, frame_stack, hidden_sizes or recurrent_size"
 
     def __init__(self, config: Config, parts: Parts) -> None:
         self.config, self.spec, self.axis_name = config, parts.spec, parts.axis_name
@@ -77,6 +79,8 @@ class AMIGo:
             )
         spec = self.rules.student_spec(parts.spec, has_goal=config.teacher)
         self.student = IMPALA(config, parts._replace(spec=spec))
+        self.microbatch_size = self.student.microbatch_size
+        self.activation_bytes = self.student.activation_bytes
         self.teaching = Teaching(config, self.rules)
         self.interrupts = self._is_reached if config.restart_episode else None
 
@@ -105,7 +109,11 @@ class AMIGo:
         action, student, extras = self.student.act(
             _student(params), carry.student, timestep._replace(observation=view), key
         )
-        return action, carry._replace(student=student), Extras(extras, view, outcome)
+        return (
+            action,
+            carry._replace(student=student),
+            Extras(extras, *flattened((view, outcome), 0)),
+        )
 
     def learn(
         self, state: LearnerState, trajectory: Trajectory, key: PRNGKeyArray
@@ -144,7 +152,7 @@ class AMIGo:
         extras, after = trajectory.extras, trajectory.next_timestep
         view, _, last = jax.vmap(look)(trajectory.next_carry, after)
         outcomes = jax.tree.map(
-            lambda x, y: jnp.concatenate([x[1:], y[None]]), extras.outcome, last
+            lambda x, y: jnp.concatenate([x[1:], y[None]]), extras.outcome, flattened(last, 1)
         )
         extrinsic = trajectory.reward * self.config.extrinsic_reward
         intrinsic = 0 if outcomes is None else outcomes.reward

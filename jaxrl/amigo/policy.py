@@ -1,15 +1,16 @@
 """Teacher and student as one policy, which sets its own goals as it plays."""
 
+from functools import partial
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from flax import struct
-from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, Float, PRNGKeyArray, PyTree
 
 from jaxrl.amigo.goals import Frames, Goal, Rules
 from jaxrl.core.errors import ConfigError
+from jaxrl.kernels.sparse import update_if
 from jaxrl.networks.mazes import Teacher
 from jaxrl.networks.policy import Params, Policy
 from jaxrl.ops.distributions import Categorical
@@ -78,10 +79,13 @@ class GoalPolicy(Policy):
         frames = rules.stack(carry.frames, grid, ~carry.started)
         if self._has_teacher:
             luck = None if key is None else jax.random.uniform(key)
-            goal = lax.cond(
+            goal = update_if(
                 ~carry.started | rules.is_reached(goal, grid),
-                lambda: new_goal(rules, self.params.weights["teacher"], frames, luck),
-                lambda: goal._replace(steps=goal.steps + 1),
+                goal._replace(steps=goal.steps + 1),
+                partial(new_goal, rules),
+                self.params.weights["teacher"],
+                frames,
+                luck,
             )
         view = rules.view(frames, observation["carried"], goal if self._has_teacher else None)
         return view, Memory(carry.student, frames, goal, jnp.array(True))

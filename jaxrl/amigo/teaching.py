@@ -13,7 +13,9 @@ from jaxrl.amigo.config import Config
 from jaxrl.amigo.goals import Goal, Rules
 from jaxrl.amigo.policy import teacher_of
 from jaxrl.core.records import Metrics
+from jaxrl.core.spaces import flattened
 from jaxrl.envs.grid.cells import WALL
+from jaxrl.kernels.gathers import take_rows
 from jaxrl.learning.optimizer import build_optimizer
 from jaxrl.ops.masking import masked, sum_devices
 
@@ -57,17 +59,23 @@ def push(
     ranks = jnp.arange(capacity) - start
     found = jnp.searchsorted(jnp.cumsum(finished.T), ranks, "right")
     env, row = jnp.divmod(found, len(finished))
-    own = jax.tree.map(lambda x: x[row, jnp.minimum(env, width - 1)], lessons)
+    rows = jax.tree.map(lambda x: lax.collapse(x, 0, 2), flattened(lessons, 2))
+    own = take_rows(rows, row * width + jnp.minimum(env, width - 1))
     # No two devices fill the same place, so a sum joins them.
     added, count = sum_devices((masked(own, (ranks >= 0) & (ranks < count)), count), axis_name)
-    joined = jax.tree.map(lambda x, y: x + y.astype(x.dtype), queue.lessons, added)
+    joined = jax.tree.map(lambda x, y: x + y.astype(x.dtype), flattened(queue.lessons, 1), added)
     size = jnp.minimum(queue.size + count, capacity).astype(jnp.int32)
-    return Queue(joined, size), queue.size + count - size
+    return Queue(_shaped(joined, queue.lessons), size), queue.size + count - size
 
 
 def pop(queue: Queue, count: int) -> tuple[Queue, Lesson]:
     rest = jax.tree.map(lambda x: jnp.concatenate([x[count:], x[:count] * False]), queue.lessons)
     return Queue(rest, queue.size - count), jax.tree.map(lambda x: x[:count], queue.lessons)
+
+
+def _shaped(lessons: Lesson, like: Lesson) -> Lesson:
+    """The queue is stored with whole grids, and moved about `flattened`."""
+    return jax.tree.map(lambda x, y: x.reshape(len(x), *y.shape[1:]), lessons, like)
 
 
 def difficulty_pay(config: Config, lessons: Lesson, target: Array) -> Float[Array, "N"]:
@@ -133,11 +141,13 @@ class Teaching:
         """One step for each whole batch in the queue. The metrics are sums over those steps."""
         config = self.config
         progress = state.rollouts / config.num_updates
-        state = _snapshot(state, weights, 0, state.rollouts == 0)
+        state, stored = _snapshot(state, weights, 0, state.rollouts == 0), state.queue.lessons
+        state = state._replace(queue=flattened(state.queue, 1))
 
         def step(loop: tuple[PyTree, TeacherState, Metrics]) -> PyTree:
             weights, state, sums = loop
             queue, lessons = pop(state.queue, config.teacher_batch_size)
+            lessons = _shaped(lessons, stored)
             difficulty = difficulty_pay(config, lessons, state.target_steps)
             pay = whole_pay(config, self.rules, lessons, difficulty)
 
@@ -159,7 +169,8 @@ class Teaching:
             (weights, state, sums),
         )
         slot = jnp.minimum(1 + (progress * (_SNAPSHOTS - 1)).astype(jnp.int32), _SNAPSHOTS - 1)
-        state = state._replace(rollouts=state.rollouts + 1)
+        queue = state.queue._replace(lessons=_shaped(state.queue.lessons, stored))
+        state = state._replace(queue=queue, rollouts=state.rollouts + 1)
         return weights, _snapshot(state, weights, slot, jnp.array(True)), sums
 
     def _curriculum(self, state: TeacherState, pay: Array) -> TeacherState:

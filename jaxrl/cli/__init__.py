@@ -19,6 +19,7 @@ __all__ = ["main"]
 _COMMANDS = {
     "train": "train a preset or a TOML config; `jaxrl train PRESET --help` lists its settings",
     "sweep": "train many seeds and settings, and rank them",
+    "check": "tell whether a job compiles and fits on a GPU or a TPU slice that is not here",
     "eval": "score the policy of a run folder",
     "plot": "draw the learning curves of run or sweep folders",
     "record": "film a run's policy as a GIF or MP4, with its attention or its goal",
@@ -40,7 +41,7 @@ class Parser(argparse.ArgumentParser):
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command, and return its exit code. `docs/runs.md` lists the codes."""
     try:
-        _dispatch(list(sys.argv[1:] if argv is None else argv))
+        return _dispatch(list(sys.argv[1:] if argv is None else argv))
     except (ConfigError, DivergedError, OSError) as error:
         print(f"jaxrl: error: {' '.join(str(error).splitlines())}", file=sys.stderr)
         return 2 if isinstance(error, ConfigError) else 1
@@ -52,7 +53,6 @@ def main(argv: Sequence[str] | None = None) -> int:
             raise
         print("jaxrl: terminated; run the same command to resume", file=sys.stderr)
         return _TERMINATED
-    return 0
 
 
 def run() -> NoReturn:
@@ -74,7 +74,7 @@ def _exit_now(code: int) -> NoReturn:
     os._exit(code)
 
 
-def _dispatch(argv: list[str]) -> None:
+def _dispatch(argv: list[str]) -> int:
     parser = Parser(
         prog="jaxrl",
         allow_abbrev=True,
@@ -89,8 +89,8 @@ def _dispatch(argv: list[str]) -> None:
         raise unknown("command", command, _COMMANDS)
     if command == "list":
         _list(argv[1:])
-    else:
-        importlib.import_module(f"jaxrl.cli.{command}").main(argv[1:])
+        return 0
+    return importlib.import_module(f"jaxrl.cli.{command}").main(argv[1:]) or 0
 
 
 def _list(argv: list[str]) -> None:

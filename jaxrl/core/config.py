@@ -35,10 +35,22 @@ class BaseConfig:
         {}, "Its options. It inherits none from `env_options`.", added=True
     )
     num_test_envs: int = setting(
-        0, "Copies of `test_env`; 0 is `num_envs`.", at_least=0, at_most=MAX_INT32, added=True
+        0,
+        "Copies of `test_env`, and at least one per device; 0 is `num_envs`.",
+        at_least=0,
+        at_most=MAX_INT32,
+        added=True,
     )
     num_env_workers: int = setting(
         0, "Subprocesses per host for Gymnasium; 0 steps in this one.", at_least=0, added=True
+    )
+    resets_per_rollout: int = setting(
+        0,
+        "Starts that each compiled environment draws before a rollout and takes in turn; 0 draws "
+        "each afresh.",
+        at_least=0,
+        at_most=MAX_INT32,
+        added=True,
     )
     timeout_is_terminal: bool = setting(
         False, "Treat a time limit as a termination, as older code does."
@@ -129,12 +141,17 @@ class BaseConfig:
     def __post_init__(self) -> None:
         for name, declared in settings_of(type(self)).items():
             object.__setattr__(self, name, declared.check(getattr(self, name)))
-        for name in ("num_envs", "num_test_envs"):
-            if getattr(self, name) % self.num_devices:
+        for name, count in (("num_envs", self.num_envs), ("num_test_envs", self.test_group_size)):
+            if missing := -count % self.num_devices:
                 raise ConfigError(
-                    f"{name} = {getattr(self, name)} does not divide among {self.num_devices} "
-                    f"devices; make {name} a multiple of num_devices"
+                    f"{name} = {count} does not divide among {self.num_devices} devices; make "
+                    f"{name} a multiple of num_devices, such as {count + missing}"
                 )
+        if self.resets_per_rollout > self.rollout_length:
+            raise ConfigError(
+                f"resets_per_rollout = {self.resets_per_rollout} is more than a rollout can use; "
+                f"lower it to at most rollout_length = {self.rollout_length}"
+            )
         if self.num_updates == 0:
             raise ConfigError(
                 f"total_steps = {self.total_steps} is less than one update of num_envs x "
@@ -146,6 +163,11 @@ class BaseConfig:
                 f"total_steps = {self.total_steps} takes more gradient steps than the optimiser "
                 f"can count ({MAX_INT32}); lower total_steps, or raise num_envs or rollout_length"
             )
+
+    @property
+    def test_group_size(self) -> int:
+        """Every device plays at least one."""
+        return max(self.num_test_envs or self.num_envs, self.num_devices)
 
     @property
     def steps_per_update(self) -> int:

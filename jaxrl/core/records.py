@@ -74,7 +74,7 @@ class Trajectory(NamedTuple):
     largest array of the run.
     """
 
-    observation: PyTree  # [T, B, ...]
+    observation: PyTree  # [T, B, F], each array `flattened`
     first: Bool[Array, "T B"]  # observation t opens an episode
     action: Array  # [T, B, ...]
     extras: PyTree  # [T, B, ...], whatever `act` recorded
@@ -113,14 +113,21 @@ class CompiledEnv(Protocol):
     """A batch of environments as pure functions. Every array has a leading axis `B`."""
 
     spec: Spec
+    draws_ahead: bool  # whether a start is so costly and small that a rollout's are drawn together
 
     def reset(self, keys: PRNGKeyArray) -> tuple[PyTree, TimeStep]:
         """The state and first timestep of new episodes."""
 
+    def draw(self, keys: PRNGKeyArray) -> PyTree:
+        """The costly part of `reset`."""
+
     def step(
-        self, state: PyTree, last: Array, action: Array, keys: PRNGKeyArray
+        self, state: PyTree, last: Array, action: Array, keys: PRNGKeyArray, drawn: PyTree = None
     ) -> tuple[PyTree, TimeStep]:
-        """Step each environment, or reset it where its previous timestep was the `last`."""
+        """Step each environment, or reset it where its previous timestep was the `last`.
+
+        New episodes start from `drawn`, or without it from `draw(keys)`.
+        """
 
 
 class Pool(Protocol):
@@ -164,6 +171,12 @@ class Algorithm(Protocol):
 
     # From one actor's carry and its next timestep: whether to end the episode there.
     interrupts: Callable[[Any, TimeStep], Array] | None
+    microbatch_size: int  # the most rows in the network at once
+    sized_by: str  # the settings that make the learner's state large, for an error to name
+
+    @property
+    def activation_bytes(self) -> int:
+        """Roughly, on one device, during a gradient step."""
 
     def init(self, key: PRNGKeyArray) -> Any:
         """The learner's first state."""

@@ -7,6 +7,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 
 
 @dataclasses.dataclass(frozen=True)
@@ -93,6 +94,12 @@ class Spec:
     def blank_observation(self, *leading: int) -> Any:
         return jax.tree.map(lambda s: jnp.zeros((*leading, *s.shape), s.dtype), self.observation)
 
+    def shaped(self, observation: Any, leading: tuple[int, ...]) -> Any:
+        """Observations in their spaces' shapes, whether or not they were `flattened`."""
+        return jax.tree.map(
+            lambda s, x: x.reshape(*leading, *s.shape), self.observation, observation
+        )
+
     def has_shapes_of(self, other: "Spec") -> bool:
         def shapes(spec: Spec) -> Any:
             return jax.tree.map(
@@ -110,3 +117,13 @@ class Spec:
             return action.reshape(self.action.shape).astype(self.action.dtype)
         low, high = np.array([self.action.low, self.action.high], np.float32)
         return jnp.clip(action, low, high).reshape(self.action.shape)
+
+
+def flattened(tree: Any, num_leading: int) -> Any:
+    """Each array with at most one axis after its leading ones.
+
+    A TPU pads an array's last two axes to tiles of 8 x 128, so 10 x 4 grows fiftyfold.
+    """
+    return jax.tree.map(
+        lambda x: lax.collapse(x, num_leading) if x.ndim > num_leading + 1 else x, tree
+    )

@@ -10,6 +10,7 @@ from typing import Any
 
 from jaxrl.core.errors import ConfigError, unknown
 from jaxrl.core.records import CompiledEnv, HostEnv
+from jaxrl.envs.gymnax_import import import_gymnax
 
 _HOST_PREFIXES = ("envpool:", "gymnasium:", "minigrid:")
 
@@ -67,6 +68,7 @@ def _make(env: Any, items: Any) -> CompiledEnv | HostEnv:
         from jaxrl.envs.envpool_adapter import EnvpoolEnv
 
         return EnvpoolEnv(name, options)
+    import_gymnax()
     from jaxrl.envs.gymnax_options import make_gymnax_env
 
     return make_gymnax_env(env, options)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from jaxrl.core.errors import ConfigError, one_line, unknown
+from jaxrl.core.machine import usable_cores
 from jaxrl.core.records import HostEnv, Pool, TimeStep
 from jaxrl.envs.envpool_import import import_envpool, load_procgen
 from jaxrl.envs.envpool_options import checked_options
@@ -49,6 +50,8 @@ class EnvpoolEnv(HostEnv):
 
     def _start(self, seeds: list[int]) -> Any:
         options = self._options | ({"render_mode": self.render_mode} if self.render_mode else {})
+        # envpool would count the machine's cores, of which Slurm gives each task a few.
+        options["num_threads"] = options.get("num_threads") or min(len(seeds), usable_cores())
         with warnings.catch_warnings(action="ignore"):
             pool = self._envpool.make(
                 self._name, "gymnasium", num_envs=len(seeds), env_seed=seeds, **options

@@ -8,18 +8,23 @@ import jax.numpy as jnp
 import numpy as np
 from gymnax.environments import spaces
 from gymnax.environments.environment import Environment
-from jax import lax
 from jaxtyping import Array, PRNGKeyArray, PyTree
 
 from jaxrl.core.errors import ConfigError, one_line
 from jaxrl.core.records import TimeStep
 from jaxrl.core.spaces import Box, Discrete, MultiDiscrete, Space, Spec
-from jaxrl.ops.masking import select
-from jaxrl.ops.threefry import STANDARD
+from jaxrl.kernels.loops import with_bounded_loops
+from jaxrl.kernels.sparse import replace_rows, select
+from jaxrl.kernels.threefry import STANDARD
+
+# Games whose step has a `while_loop`, and its most passes. Asterix tries seven slots.
+_MOST_PASSES = {"gymnax.environments.minatar.asterix": 7}
 
 
 class GymnaxEnv:
     """The `CompiledEnv` of one gymnax environment."""
+
+    draws_ahead = False  # Its state may be far larger than a row of the rollout.
 
     def __init__(self, env: Any, params: Any) -> None:
         self.env, self.params = env, params
@@ -47,13 +52,18 @@ class GymnaxEnv:
     def reset(self, keys: PRNGKeyArray) -> tuple[PyTree, TimeStep]:
         return jax.vmap(self._reset)(keys)
 
+    draw = reset
+
     def step(
-        self, state: PyTree, last: Array, action: Array, keys: PRNGKeyArray
+        self, state: PyTree, last: Array, action: Array, keys: PRNGKeyArray, drawn: PyTree = None
     ) -> tuple[PyTree, TimeStep]:
-        stepped = jax.vmap(self._step)(state, action, keys)
-        return lax.cond(
-            last.any(), lambda: select(last, self.reset(keys), stepped), lambda: stepped
-        )
+        step = self._step
+        if passes := _MOST_PASSES.get(type(self.env).__module__):
+            step = with_bounded_loops(step, passes)
+        stepped = jax.vmap(step)(state, action, keys)
+        if drawn is not None:
+            return select(last, drawn, stepped)
+        return replace_rows(last, stepped, lambda: self.reset(keys))
 
     def _reset(self, key: PRNGKeyArray) -> tuple[PyTree, TimeStep]:
         observation, state = self._raw_reset(key)

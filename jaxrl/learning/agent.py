@@ -13,10 +13,11 @@ from jaxtyping import Array, Bool, Float, PRNGKeyArray, PyTree
 
 from jaxrl.core.config import BaseConfig
 from jaxrl.core.records import Metrics, Packed, Parts, TimeStep, Trajectory
-from jaxrl.core.spaces import Box, Space
-from jaxrl.learning.minibatches import Columns, split_columns
+from jaxrl.core.spaces import Box, Space, flattened
+from jaxrl.kernels.sizes import microbatch_size
+from jaxrl.learning.minibatches import Columns, width_of
 from jaxrl.learning.optimizer import build_optimizer
-from jaxrl.networks.building import build_network, init_weights, microbatch_size
+from jaxrl.networks.building import activation_bytes, build_network, init_weights
 from jaxrl.networks.interface import Outputs
 from jaxrl.networks.policy import Params, Policy, feedback_of
 from jaxrl.ops.masking import masked, sum_devices
@@ -55,7 +56,7 @@ def replay(policy: Policy, trajectory: Trajectory) -> Outputs:
     needed = acted_on | jnp.pad(valid & ~trajectory.terminated, ((1, 0), (0, 0)))
     rows = (trajectory.observation, trajectory.first, trajectory.extras.feedback)
     feedback = feedback_of(trajectory.next_carry.action, after.reward, after.first)
-    last = jax.tree.map(lambda x: x[None], (after.observation, after.first, feedback))
+    last = jax.tree.map(lambda x: x[None], (flattened(after.observation, 1), after.first, feedback))
 
     def unroll(policy: Policy, memory: PyTree, rows: PyTree, needed: Array) -> PyTree:
         return policy._unroll(memory, masked(rows[0], needed), rows[1], masked(rows[2], needed))
@@ -74,6 +75,7 @@ class Agent(Generic[ConfigT]):
     """Acting, normalisers and gradient steps. It holds no arrays, and every method is pure."""
 
     interrupts: Callable[[Any, TimeStep], Array] | None = None
+    sized_by = "hidden_sizes, recurrent_size or attention_width"
 
     def __init__(self, config: ConfigT, parts: Parts) -> None:
         self.config = config
@@ -81,6 +83,18 @@ class Agent(Generic[ConfigT]):
         self.axis_name = parts.axis_name
         self.network = build_network(config, parts.spec, parts.network)
         self.optimizer = build_optimizer(config, parts.optimizer)
+        self._bytes_per_row = activation_bytes(self.network, self.spec)
+        self.microbatch_size = microbatch_size(config, self._bytes_per_row)
+
+    @property
+    def sequence_length(self) -> int:
+        """Of the sequences that a gradient step learns from, which no microbatch cuts."""
+        return self.config.rows_per_chunk or self.config.rollout_length
+
+    @property
+    def activation_bytes(self) -> int:
+        rows, length = self.config.minibatch_size // self.config.num_devices, self.sequence_length
+        return self._bytes_per_row * length * width_of(length, rows // length, self.microbatch_size)
 
     def init(self, key: PRNGKeyArray) -> LearnerState:
         def init_statistics(space: Space) -> RunningStatistics | None:
@@ -144,7 +158,7 @@ class Agent(Generic[ConfigT]):
         statistics = jax.tree.map(
             update,
             self.spec.observation,
-            trajectory.observation,
+            self.spec.shaped(trajectory.observation, trajectory.valid.shape),
             state.params.observation_statistics,
         )
         return state._replace(params=state.params._replace(observation_statistics=statistics))
@@ -175,10 +189,11 @@ class Agent(Generic[ConfigT]):
             return jax.tree.map(jnp.add, totals, measure(Columns(start, width))), None
 
         weights, (length, count) = state.params.weights, weight.shape
-        starts, width = split_columns(length, count, microbatch_size(self.config))
-        if len(starts) == 1:
+        width = width_of(length, count, self.microbatch_size)
+        if width == count:
             totals = measure(Columns(None, width))
         else:
+            starts = jnp.arange(0, count, width, jnp.int32)
             like = jax.eval_shape(measure, Columns(starts[0], width))
             totals, _ = lax.scan(add, jax.tree.map(jnp.zeros_like, like), starts)
         if self.axis_name is not None:

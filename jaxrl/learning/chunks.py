@@ -9,6 +9,7 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, Int, PyTree
 
 from jaxrl.core.records import Metrics, Packed, Trajectory
+from jaxrl.kernels.loops import sum_ahead_until
 from jaxrl.ops.masking import masked
 
 # (weights, memory, rows, their targets) -> the memory after, and terms by row
@@ -19,16 +20,7 @@ def returns_to_go(
     rewards: Float[Array, "T B"], discounts: Float[Array, "T B"], valid: Bool[Array, "T B"]
 ) -> Float[Array, "T B"]:
     """The discounted sum of each episode's remaining rewards, and 0 after its end."""
-    rows = valid.sum(0).max()
-
-    def step_back(done: Array, loop: tuple[Array, Array]) -> tuple[Array, Array]:
-        (returns, ahead), t = loop, rows - 1 - done
-        ahead = masked(rewards[t] + discounts[t] * ahead, valid[t])
-        return returns.at[t].set(ahead), ahead
-
-    return lax.fori_loop(0, rows, step_back, (jnp.zeros_like(rewards), jnp.zeros_like(rewards[0])))[
-        0
-    ]
+    return sum_ahead_until(valid.sum(0).max(), *masked((rewards, discounts), valid))
 
 
 def backpropagate(

@@ -8,11 +8,12 @@ import dataclasses
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import lax
 from jaxtyping import Array, Int, PRNGKeyArray, PyTree
 
 from jaxrl.core.records import Trajectory
+from jaxrl.kernels import loops
+from jaxrl.kernels.gathers import take_rows
 
 _SHUFFLE_ROUNDS = 32
 
@@ -36,22 +37,18 @@ class Columns:
         return Trajectory(*(self.of(x, 0 if name in per_env else 1) for name, x in fields))
 
 
-def split_columns(length: int, count: int, most_rows: int) -> tuple[Array, int]:
-    """The starts and the width of equal microbatches. A sequence is never cut."""
-    most = min(count, max(1, most_rows // length)) if most_rows else count
-    width = next(n for n in range(most, 0, -1) if count % n == 0)
-    return jnp.asarray(np.arange(0, count, width), jnp.int32), width
+def width_of(length: int, count: int, most_rows: int) -> int:
+    """The sequences in each of some equal microbatches. A sequence is never cut."""
+    most = min(count, max(1, most_rows // length))
+    return next(n for n in range(most, 0, -1) if count % n == 0)
 
 
-def take(rows: PyTree, chosen: Int[Array, "N"], *, recurrent: bool) -> PyTree:
-    """From `[T, B, ...]`, whole rollouts `[T, N, ...]` or single rows `[1, N, ...]`."""
-
-    def pick(x: Array) -> Array:
-        if recurrent:
-            return jnp.take(x, chosen, axis=1, mode="clip")
-        return jnp.take(x.reshape(-1, *x.shape[2:]), chosen, axis=0, mode="clip")[None]
-
-    return jax.tree.map(pick, rows)
+def take(rows: PyTree, chosen: Int[Array, "*batch N"], *, recurrent: bool) -> PyTree:
+    """From `[T, B, ...]`, whole rollouts `[*batch, T, N, ...]` or rows `[*batch, 1, N, ...]`."""
+    if recurrent:
+        picked = jax.tree.map(lambda x: jnp.take(x, chosen, axis=1, mode="clip"), rows)
+        return jax.tree.map(lambda x: jnp.moveaxis(x, 0, chosen.ndim - 1), picked)
+    return take_rows(jax.tree.map(lambda x: lax.collapse(x, 0, 2), rows), chosen[..., None, :])
 
 
 def permutations(key: PRNGKeyArray, count: int, size: int) -> Int[Array, "count size"]:
@@ -71,4 +68,4 @@ def permutations(key: PRNGKeyArray, count: int, size: int) -> Int[Array, "count 
 
     bits = jax.random.bits(key, (_SHUFFLE_ROUNDS, 2, count, 1), jnp.uint32)
     ordered = jnp.broadcast_to(jnp.arange(size, dtype=jnp.uint32), (count, size))
-    return lax.scan(swap_or_not, ordered, bits)[0].astype(jnp.int32)
+    return loops.scan(swap_or_not, ordered, bits, together=8)[0].astype(jnp.int32)

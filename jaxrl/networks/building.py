@@ -7,11 +7,13 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from jax.custom_batching import sequential_vmap
+from jax.extend.core import subjaxprs
 from jaxtyping import PRNGKeyArray, PyTree
 
 from jaxrl.core.config import BaseConfig
 from jaxrl.core.errors import ConfigError, one_line
 from jaxrl.core.spaces import Box, Codes, Spec
+from jaxrl.kernels.forms import forced
 from jaxrl.networks.actions import form_of
 from jaxrl.networks.actor_critic import ActorCritic, FeedForward
 from jaxrl.networks.attention import Attention, as_images
@@ -23,8 +25,7 @@ from jaxrl.networks.torsos import MLP, ImpalaCNN, MinAtarCNN, NatureCNN, channel
 _FORMS = "return features [N, F] or a pair (logits or mean [N, A], value [N])"
 
 _SMALLEST_IMAGE = {"minatar_cnn": 3, "nature_cnn": 36, "impala_cnn": 1}
-_FRAMES_IN_CACHE = {"nature_cnn": 64, "impala_cnn": 8, "maze_cnn": 200}
-_ATTENTION_FRAMES = 32  # at the published width
+_PROBE_ROWS = 211  # a prime, which tells the arrays that grow with the batch from weights
 
 
 def build_network(config: BaseConfig, spec: Spec, module: nn.Module | None = None) -> Network:
@@ -53,13 +54,25 @@ def build_network(config: BaseConfig, spec: Spec, module: nn.Module | None = Non
     return network
 
 
-def microbatch_size(config: BaseConfig) -> int:
-    """The most rows to pass through the network at once, or 0 for no limit."""
-    if config.microbatch_size or jax.default_backend() != "cpu":
-        return config.microbatch_size
-    if config.network == "attention":
-        return max(1, _ATTENTION_FRAMES * 128**2 // config.attention_width**2)
-    return _FRAMES_IN_CACHE.get(config.network, 0)
+def activation_bytes(network: Network, spec: Spec) -> int:
+    """Roughly what a gradient step holds for each row, by the sizes of the network's products."""
+
+    def outputs(rows: int) -> Any:
+        arguments = _blank_arguments(network, spec, 1, rows)
+        return network.init_with_output(jax.random.key(0), *arguments)[0]
+
+    def products(jaxpr: Any) -> int:
+        own = sum(
+            x.aval.size * x.aval.dtype.itemsize
+            for equation in jaxpr.eqns
+            if equation.primitive.name in ("dot_general", "conv_general_dilated")
+            for x in (*equation.invars, *equation.outvars)
+            if x.aval.size % _PROBE_ROWS == 0
+        )
+        return own + sum(map(products, subjaxprs(jaxpr)))
+
+    with forced("plain"):
+        return products(jax.make_jaxpr(outputs, 0)(_PROBE_ROWS).jaxpr) // _PROBE_ROWS
 
 
 def _attention(config: BaseConfig, spec: Spec) -> Network:
@@ -166,7 +179,7 @@ def check_params(policy: Policy) -> None:
 
 def _blank_arguments(network: Network, spec: Spec, steps: int, envs: int) -> tuple[PyTree, Inputs]:
     """A carry and inputs to initialise `network` on."""
-    carry = jax.tree.map(lambda x: jnp.stack([x] * envs), network.initial_carry())
+    carry = jax.vmap(network.initial_carry, axis_size=envs)()
     observation = encode(spec, spec.blank_observation(steps, envs), None, network)
     size = spec.action.size + 1
     feedback = jnp.zeros((steps, envs, size), jnp.float32) if network.takes_feedback else None

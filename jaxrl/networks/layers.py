@@ -6,7 +6,7 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jaxrl.ops.images import convolve
+from jaxrl.kernels.images import convolve
 
 GAIN = math.sqrt(2)
 

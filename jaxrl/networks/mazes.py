@@ -11,10 +11,10 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Float, PyTree
 
 from jaxrl.core.spaces import CELL_SIZES
+from jaxrl.kernels.grids import elu, halve, halve_codes, one_hot
 from jaxrl.networks.interface import Inputs, Network, Outputs
 from jaxrl.networks.layers import GAIN, Conv, Linear
 from jaxrl.ops.distributions import Categorical
-from jaxrl.ops.grids import elu, halve, halve_codes
 
 _EMBEDDINGS = {"object": 5, "colour": 3, "state": 2}
 _DEPTH = 32
@@ -57,8 +57,8 @@ class MazeCNN(nn.Module):
             kernel, bias = weights(index, _DEPTH)
             x = elu(halve(x, kernel) + bias)
 
-        carried = [embeddings[i][observations["carried"][:, i]] for i in range(2)]
-        x = jnp.concatenate([x.reshape(len(x), -1), *carried], -1)
+        carried = one_hot(observations["carried"], CELL_SIZES[:2]) @ block_diag(*embeddings[:2])
+        x = jnp.concatenate([x.reshape(len(x), -1), carried], -1)
         for index, size in enumerate(self.hidden_sizes):
             dense = nn.Dense(size, dtype=self.dtype, kernel_init=_ORTHOGONAL, name=f"dense_{index}")
             x = nn.relu(dense(x))
@@ -72,9 +72,9 @@ class Teacher(Network):
 
     @nn.compact
     def __call__(self, carry: PyTree, inputs: Inputs) -> tuple[PyTree, Outputs]:
-        matrix, one_hot = block_diag(*_tables(self)), inputs.observation
-        x = (one_hot.reshape(-1, len(matrix)) @ matrix).reshape(
-            inputs.first.size, *one_hot.shape[2:4], -1
+        matrix, cells = block_diag(*_tables(self)), inputs.observation
+        x = (cells.reshape(-1, len(matrix)) @ matrix).reshape(
+            inputs.first.size, *cells.shape[2:4], -1
         )
         init = nn.initializers.variance_scaling(1 / 3, "fan_in", "uniform")  # PyTorch's
         for index, depth in enumerate((16, 16, 16, 1)):

@@ -90,7 +90,8 @@ class Policy:
     def _unroll(
         self, carry: PyTree, observation: PyTree, first: Array, feedback: Array | None = None
     ) -> tuple[PyTree, Outputs]:
-        """Run over raw observations `[T, B, ...]`."""
+        """Run over raw observations `[T, B, ...]`, which may be flattened."""
+        observation = self.spec.shaped(observation, first.shape)
         statistics = self.params.observation_statistics
         inputs = Inputs(encode(self.spec, observation, statistics, self.network), first, feedback)
         applied: PyTree = self.network.apply({"params": self.params.weights}, carry, inputs)

@@ -10,8 +10,8 @@ import jax.numpy as jnp
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float, PyTree
 
+from jaxrl.kernels.images import max_pool
 from jaxrl.networks.layers import GAIN, Conv, Linear
-from jaxrl.ops.images import max_pool
 
 
 class MLP(nn.Module):

@@ -7,14 +7,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, PyTree
 
-
-def select(condition: Bool[Array, "..."], chosen: PyTree, other: PyTree) -> PyTree:
-    """`where` over two pytrees, with `condition` matching their leading axes."""
-
-    def pick(a: Array, b: Array) -> Array:
-        return jnp.where(jnp.expand_dims(condition, range(condition.ndim, jnp.ndim(a))), a, b)
-
-    return jax.tree.map(pick, chosen, other)
+from jaxrl.kernels.sparse import select
 
 
 def masked(tree: PyTree, valid: Bool[Array, "..."] | None) -> PyTree:

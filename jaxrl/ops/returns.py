@@ -11,6 +11,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float, ScalarLike
 
+from jaxrl.kernels.loops import sum_ahead
 from jaxrl.ops.masking import masked
 
 
@@ -114,15 +115,7 @@ def vtrace(
 
 
 def _sum_ahead(terms: Float[Array, "T"], decays: Float[Array, "T"]) -> Float[Array, "T"]:
-    """x[t] = terms[t] + decays[t] * x[t+1], with x[T] = 0."""
-
-    def step_back(x_tp1: Array, row: tuple[Array, Array]) -> tuple[Array, Array]:
-        term_t, decay_t = row
-        x_t = term_t + decay_t * x_tp1
-        return x_t, x_t
-
-    zero = jnp.zeros((), terms.dtype)
-    return lax.stop_gradient(lax.scan(step_back, zero, (terms, decays), reverse=True)[1])
+    return sum_ahead(*lax.stop_gradient((terms, decays)))
 
 
 def _discounted(discounts: Float[Array, "T"], values: Float[Array, "T"]) -> Float[Array, "T"]:

@@ -10,7 +10,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jax.sharding import NamedSharding
 from jaxtyping import Array, Int, PRNGKeyArray, PyTree, UInt32
 
 from jaxrl.core.config import BaseConfig
@@ -62,20 +61,28 @@ LAYOUT = RunState(*[SHARED] * len(RunState._fields))._replace(actors=BY_ENV, tes
 Advance = Callable[[RunState, int, bool, Until], tuple[RunState, dict[str, float]]]
 
 
+class Program(NamedTuple):
+    """A jitted function, with the shapes of its arguments and how they lie over the devices."""
+
+    function: Any
+    arguments: tuple[Any, ...]
+    layout: tuple[Any, ...]
+
+
 class Runner(abc.ABC):
     """With `parts.axis_name` the caller maps it over devices. Without, it makes its own mesh."""
 
     phases: tuple[str, ...] = ()  # the metrics that time a log interval
     donates = False  # whether advancing writes over the state that it is given
 
-    def __init__(self, config: BaseConfig, envs: Envs, parts: Parts) -> None:
+    def __init__(self, config: BaseConfig, envs: Envs, parts: Parts, mesh: Any = None) -> None:
         self.config, self.envs, self.mesh = config, envs, None
         if parts.axis_name is None and config.num_devices > 1:
-            self.mesh = devices.make_mesh(config.num_devices)
+            self.mesh = mesh or devices.make_mesh(config.num_devices)
             parts = parts._replace(axis_name=devices.AXIS)
         self.axis_name = parts.axis_name
         self.algorithm = config._build(parts)
-        self.num_test_envs = (config.num_test_envs or config.num_envs) if envs.test else 0
+        self.num_test_envs = config.test_group_size if envs.test else 0
         # `init` needs the names of the metrics. Under jit, the trace that finds them is reused.
         self._learn = jax.jit(self._learn, inline=True)  # type: ignore[method-assign]
 
@@ -88,6 +95,10 @@ class Runner(abc.ABC):
         """Compile, and start whatever it takes to advance from `state`."""
 
     @abc.abstractmethod
+    def programs(self) -> dict[str, Program]:
+        """What `running` compiles for each "update" and, on the host, for each "step"."""
+
+    @abc.abstractmethod
     def _init(self, key: PRNGKeyArray) -> RunState:
         """One device's first state."""
 
@@ -95,12 +106,16 @@ class Runner(abc.ABC):
         return devices.per_device(self._init, self.mesh, SHARED, LAYOUT)(key)
 
     def place(self, state: RunState) -> RunState:
-        """Put a whole state, which every host has, where `advance` expects it."""
-        return state if self.mesh is None else self._lay_out(state, LAYOUT)
+        """Give each device its share of a whole state, which every host has in its own memory."""
+        if self.mesh is None:
+            return jax.device_put(state)
+        return jax.tree.map(
+            partial(devices.spread, self.mesh), jax.tree.broadcast(LAYOUT, state), state
+        )
 
-    def gather(self, state: RunState) -> RunState:
-        """The inverse of `place`. Every host must call it."""
-        return devices.local_copy(state if self.mesh is None else self._lay_out(state, SHARED))
+    def fetch(self, state: RunState) -> RunState:
+        """A copy in this host's memory, with the actors of this host's devices only."""
+        return jax.tree.map(devices.fetch, state)
 
     def position(self, state: RunState) -> tuple[int, int]:
         """The updates and the steps so far."""
@@ -113,10 +128,6 @@ class Runner(abc.ABC):
         pauses = running.has_reached(until.running_return, self.config.num_envs)
         pauses |= (state.diverged_at > 0) | (running.episodes >= until.episodes)
         return pauses if state.steps is None else pauses | (state.steps >= until.step)
-
-    def _lay_out(self, state: RunState, layout: Any) -> RunState:
-        shardings = jax.tree.map(partial(NamedSharding, self.mesh), layout)  # type: ignore[arg-type]
-        return jax.jit(_identity, out_shardings=shardings)(state)
 
     def _device_index(self) -> Array | int:
         return 0 if self.axis_name is None else lax.axis_index(self.axis_name)
@@ -163,10 +174,6 @@ class Runner(abc.ABC):
 
     def _total(self, episodes: Episodes) -> Episodes:
         return Episodes(*sum_devices(jnp.stack(episodes).sum(1), self.axis_name))
-
-
-def _identity(state: RunState) -> RunState:
-    return state
 
 
 def open_interval(state: RunState, is_new: Array) -> RunState:

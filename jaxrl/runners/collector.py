@@ -18,6 +18,7 @@ from jaxrl.core.config import BaseConfig
 from jaxrl.core.errors import DivergedError
 from jaxrl.core.records import Algorithm, Pool, TimeStep, Trajectory
 from jaxrl.core.spaces import Spec
+from jaxrl.runners.base import Program
 from jaxrl.runners.devices import AXIS, BY_COLUMN, BY_ENV, SHARED, per_device
 from jaxrl.runners.rollout import (
     Actors,
@@ -33,6 +34,8 @@ from jaxrl.runners.summary import Episodes
 
 ROLLOUT_LAYOUT = (Trajectory(*[BY_COLUMN] * 7, *[BY_ENV] * 3), BY_ENV)  # type: ignore[arg-type]
 
+_LOOP = (BY_COLUMN, SHARED, BY_ENV)  # the choices so far, the row, and the carries
+_ACT_LAYOUTS = (*_LOOP, SHARED, BY_ENV), (*_LOOP, BY_ENV)
 _SIGNALS = ("float32", "bool", "bool", "bool", "float32", "bool")
 
 Rollout = tuple[Trajectory, Episodes]
@@ -92,12 +95,9 @@ class Collector:
         self._is_remote = len(devices) > 1 or devices[0].platform != "cpu"
 
         self._mesh, program = mesh, self._program
-        loop = (BY_COLUMN, SHARED, BY_ENV)  # the choices so far, the row, and the carries
         self._start = program(self._new_actors, BY_ENV, BY_ENV)
-        self._begin = program(self._blank_rows, (SHARED, BY_ENV), loop[:2])
-        self._act = program(
-            self._act_and_record, (*loop, SHARED, BY_ENV), (*loop, BY_ENV), donate_argnums=0
-        )
+        self._begin = program(self._blank_rows, (SHARED, BY_ENV), _LOOP[:2])
+        self._act = program(self._act_and_record, *_ACT_LAYOUTS, donate_argnums=0)
         self._end = program(self._assemble, (BY_ENV,) * 3 + (BY_COLUMN,), (BY_ENV, ROLLOUT_LAYOUT))
         self._ends = program(self._interrupted, (BY_ENV,) * 3, BY_ENV)
 
@@ -149,6 +149,16 @@ class Collector:
         _, (trajectory, episodes) = self._assemble(actors, actors.carry, observation, outcomes)
         return trajectory._replace(**choices._asdict()), episodes
 
+    def program(self, inputs: Inputs, count: int, mesh: Any) -> Program:
+        """One step of `count` environments that are spread over `mesh`."""
+
+        def arguments(inputs: Inputs) -> tuple[Any, ...]:
+            actors = self._new_actors(jnp.arange(count, dtype=jnp.int32))
+            return *self._blank_rows(inputs, actors), actors.carry, inputs, self._blank_now(actors)
+
+        act = jax.jit(per_device(self._act_and_record, mesh, *_ACT_LAYOUTS), donate_argnums=0)
+        return Program(act, jax.eval_shape(arguments, inputs), _ACT_LAYOUTS[0])
+
     def _program(self, function: Any, inputs: Any, outputs: Any, **options: Any) -> Any:
         mapped = per_device(function, self._mesh if self._mesh.size > 1 else None, inputs, outputs)
         shardings = jax.tree.map(lambda spec: NamedSharding(self._mesh, spec), outputs)
@@ -160,11 +170,14 @@ class Collector:
     def _new_actors(self, numbers: Array) -> Actors:
         return init_actors(self.algorithm, numbers, None, None)  # type: ignore[arg-type]
 
-    def _blank_rows(self, inputs: Inputs, actors: Actors) -> tuple[Choice, Array]:
-        count, row = len(actors.number), jnp.zeros((), jnp.int32)
+    def _blank_now(self, actors: Actors) -> PyTree:
+        count = len(actors.number)
         signals = jnp.zeros((count, len(_SIGNALS)), jnp.float32)
-        now = (actors.number, self.spec.blank_observation(count), signals)
-        like, _ = jax.eval_shape(self._choose, row, actors.carry, inputs, now)
+        return actors.number, self.spec.blank_observation(count), signals
+
+    def _blank_rows(self, inputs: Inputs, actors: Actors) -> tuple[Choice, Array]:
+        row = jnp.zeros((), jnp.int32)
+        like, _ = jax.eval_shape(self._choose, row, actors.carry, inputs, self._blank_now(actors))
         length = self.config.rollout_length
         return jax.tree.map(lambda x: jnp.zeros((length, *x.shape), x.dtype), like), row
 
@@ -172,9 +185,7 @@ class Collector:
         number, observation, signals = now
         actors = Actors(number, None, _unpack(observation, signals), carry, None)  # type: ignore[arg-type]
         position = position_at(self.config, inputs.update, row)
-        choice, carry = choose(
-            self.config, self.algorithm, inputs.params, actors, inputs.origin, position
-        )
+        choice, carry = choose(self.algorithm, inputs.params, actors, inputs.origin, position)
         return choice if self.keeps_observations else choice._replace(observation=None), carry
 
     def _act_and_record(

@@ -13,7 +13,16 @@ from jaxtyping import Array, PRNGKeyArray
 
 from jaxrl.core.config import BaseConfig
 from jaxrl.core.records import CompiledEnv, Parts, Result
-from jaxrl.runners.base import LAYOUT, Advance, Envs, Runner, RunState, open_interval, report
+from jaxrl.runners.base import (
+    LAYOUT,
+    Advance,
+    Envs,
+    Program,
+    Runner,
+    RunState,
+    open_interval,
+    report,
+)
 from jaxrl.runners.devices import SHARED, per_device
 from jaxrl.runners.episodes import play_episodes
 from jaxrl.runners.rollout import Actors, init_actors, rollout
@@ -21,14 +30,16 @@ from jaxrl.runners.schedule import Schedule, Until
 from jaxrl.runners.streams import START, WEIGHTS, Origin, key_at, origin_of
 from jaxrl.runners.summary import count_dtype
 
+_ADVANCE_LAYOUT = (LAYOUT, SHARED, SHARED, SHARED)
+
 
 class CompiledRunner(Runner):
     """`init`, `advance` and `train` are pure, and left for the caller to compile."""
 
     donates = True
 
-    def __init__(self, config: BaseConfig, envs: Envs, parts: Parts) -> None:
-        super().__init__(config, envs, parts)
+    def __init__(self, config: BaseConfig, envs: Envs, parts: Parts, mesh: Any = None) -> None:
+        super().__init__(config, envs, parts, mesh)
         self._rollout = play_episodes if config.rows_per_chunk else rollout
         collect = partial(self._rollout, config, self.algorithm, envs.train)
         self._collect = jax.jit(collect, inline=True)
@@ -37,7 +48,7 @@ class CompiledRunner(Runner):
         self, state: RunState, updates: Array, new_interval: Array, until: Until | None = None
     ) -> RunState:
         """Run up to `updates` more updates, after emptying the summary if `new_interval`."""
-        advance = per_device(self._advance, self.mesh, (LAYOUT, SHARED, SHARED, SHARED), LAYOUT)
+        advance = per_device(self._advance, self.mesh, _ADVANCE_LAYOUT, LAYOUT)
         return advance(state, updates, new_interval, until)
 
     def train(self, key: PRNGKeyArray) -> Result:
@@ -60,14 +71,21 @@ class CompiledRunner(Runner):
 
     @contextlib.contextmanager
     def running(self, state: RunState) -> Iterator[Advance]:
-        until = Until(None if state.steps is None else np.uint32(0))
-        lowered = jax.jit(self.advance, donate_argnums=0).lower(state, np.int32(1), np.True_, until)
-        compiled = lowered.compile()
+        program = self._program(state)
+        compiled = program.function.lower(*program.arguments).compile()
 
         def advance(state: RunState, count: int, is_new: bool, until: Until) -> Any:
             return compiled(state, np.int32(count), np.bool_(is_new), until), {}
 
         yield advance
+
+    def programs(self) -> dict[str, Program]:
+        return {"update": self._program(jax.eval_shape(self.init, jax.random.key(0)))}
+
+    def _program(self, state: RunState) -> Program:
+        until = Until(None if state.steps is None else np.uint32(0))
+        arguments = (state, np.int32(1), np.True_, until)
+        return Program(jax.jit(self.advance, donate_argnums=0), arguments, _ADVANCE_LAYOUT)
 
     def step(self, state: RunState) -> Array:
         dtype = count_dtype(self.config)

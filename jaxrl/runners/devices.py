@@ -8,15 +8,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jax.sharding import Mesh, PartitionSpec
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import PRNGKeyArray, PyTree
 
 from jaxrl.core.errors import ConfigError
+from jaxrl.kernels.sizes import runs_at_once
 
 AXIS = "jaxrl_devices"
 SHARED, BY_ENV, BY_COLUMN = PartitionSpec(), PartitionSpec(AXIS), PartitionSpec(None, AXIS)
 BY_RUN = BY_ENV
-_RUNS_PER_CORE = 8
 
 
 def make_mesh(num_devices: int) -> Mesh:
@@ -46,6 +46,28 @@ def per_device(function: Callable[..., Any], mesh: Mesh | None, inputs: Any, out
 def local_copy(tree: PyTree) -> PyTree:
     """Arrays that are the same on every device, as this host's first device has them."""
     return jax.tree.map(lambda x: x.addressable_data(0), tree)
+
+
+def spread(mesh: Mesh, spec: PartitionSpec, x: Any) -> jax.Array:
+    """`x` over `mesh`. No device is ever sent more than its share."""
+    sharding = NamedSharding(mesh, spec)
+    if isinstance(x, jax.Array) and len(x.sharding.device_set) > 1:
+        return jax.device_put(x, sharding)
+    if is_key(x):
+        return jax.random.wrap_key_data(spread(mesh, spec, jax.random.key_data(x)), dtype=x.dtype)
+    return jax.make_array_from_callback(x.shape, sharding, np.asarray(x).__getitem__)
+
+
+def fetch(x: jax.Array) -> np.ndarray:
+    """A copy of the rows that this host's devices have, with keys as their numbers."""
+    shards = (jax.random.key_data(x) if is_key(x) else x).addressable_shards
+    if x.is_fully_replicated:
+        return np.array(shards[0].data)
+    return np.concatenate([shard.data for shard in sorted(shards, key=lambda s: s.index[0].start)])
+
+
+def is_key(x: Any) -> bool:
+    return jnp.issubdtype(x.dtype, jax.dtypes.prng_key)
 
 
 def first_replica(key: PRNGKeyArray, axis_name: str) -> PRNGKeyArray:
@@ -85,7 +107,7 @@ def spread_runs(count: int) -> tuple[Mesh, np.ndarray]:
     """
     devices = jax.local_devices()[:count]
     each = math.ceil(count / len(devices))
-    groups = math.ceil(each / _most_at_once(each))
+    groups = math.ceil(each / runs_at_once(each))
     slots = len(devices) * groups * math.ceil(each / groups)
     return Mesh(np.array(devices), (AXIS,)), np.arange(slots) % count
 
@@ -95,7 +117,7 @@ def over_runs(function: Callable[..., PyTree], mesh: Mesh, num_shared: int = 0) 
 
     def on_device(by_run: PyTree, shared: PyTree) -> PyTree:
         count = len(jax.tree.leaves(by_run)[0])
-        group = max(n for n in range(1, _most_at_once(count) + 1) if count % n == 0)
+        group = max(n for n in range(1, runs_at_once(count) + 1) if count % n == 0)
         return lax.map(lambda one: function(*one, *shared), by_run, batch_size=group)
 
     def mapped(*arguments: PyTree) -> PyTree:
@@ -104,7 +126,3 @@ def over_runs(function: Callable[..., PyTree], mesh: Mesh, num_shared: int = 0) 
         return run(arguments[:split], arguments[split:])
 
     return mapped
-
-
-def _most_at_once(count: int) -> int:
-    return _RUNS_PER_CORE if jax.default_backend() == "cpu" else count

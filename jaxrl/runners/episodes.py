@@ -40,20 +40,31 @@ class _Clock(NamedTuple):
         return _Clock(time, self.is_over | after.last), after
 
 
+class _Episode(NamedTuple):
+    inner: PyTree
+    last: Array
+    start: PyTree  # Rows after the episode's end are ignored, so they need no new one.
+    clock: _Clock
+
+
 class _CompiledOnce:
     """A `CompiledEnv` that plays one episode."""
 
+    draws_ahead = False
+
     def __init__(self, env: CompiledEnv, cap: int) -> None:
-        self.env, self.spec, self.cap = env, env.spec, cap
+        self.env, self.spec, self.draw, self.cap = env, env.spec, env.draw, cap
 
     def reset(self, keys: Array) -> tuple[PyTree, TimeStep]:
-        state, timestep = self.env.reset(keys)
-        return (state, timestep.last, _Clock(jnp.int32(0), timestep.last)), timestep
+        (state, timestep), start = self.env.reset(keys), self.draw(keys)
+        return _Episode(state, timestep.last, start, _Clock(jnp.int32(0), timestep.last)), timestep
 
-    def step(self, state: PyTree, _: Array, action: Array, keys: Array) -> tuple[PyTree, TimeStep]:
-        inner, after = self.env.step(state[0], state[1], action, keys)
-        clock, shown = state[2].tick(after, self.cap)
-        return (inner, after.last, clock), shown
+    def step(
+        self, state: PyTree, _: Array, action: Array, keys: Array, drawn: PyTree = None
+    ) -> tuple[PyTree, TimeStep]:
+        inner, after = self.env.step(state.inner, state.last, action, keys, state.start)
+        clock, shown = state.clock.tick(after, self.cap)
+        return _Episode(inner, after.last, state.start, clock), shown
 
 
 class _PoolOnce:
@@ -104,7 +115,9 @@ def play_episodes(
     start = once.reset(key_at(origin, START, actors.number, update))
     first = (init_actors(algorithm, actors.number, *start), jnp.int32(0))
     blank = _emptied(spare) if spare else _blank(jax.eval_shape(play, *first)[1], count)
-    whole = lax.while_loop(lambda x: ~x[0].env_state[2].is_over.all(), add_chunk, (*first, blank))
+    whole = lax.while_loop(
+        lambda x: ~x[0].env_state.clock.is_over.all(), add_chunk, (*first, blank)
+    )
     return actors, *whole[2]
 
 

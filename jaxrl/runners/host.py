@@ -15,13 +15,24 @@ from jaxtyping import Array, PRNGKeyArray, PyTree
 from jaxrl.core.config import BaseConfig
 from jaxrl.core.errors import ConfigError, DivergedError
 from jaxrl.core.records import Parts, Result, Trajectory
-from jaxrl.runners.base import LAYOUT, Advance, Envs, Runner, RunState, open_interval, report
+from jaxrl.runners.base import (
+    LAYOUT,
+    Advance,
+    Envs,
+    Program,
+    Runner,
+    RunState,
+    open_interval,
+    report,
+)
 from jaxrl.runners.collector import ROLLOUT_LAYOUT, Collector, Inputs, Stopwatch
 from jaxrl.runners.devices import AXIS, BY_ENV, SHARED, local_copy, per_device
 from jaxrl.runners.episodes import EpisodeCollector
 from jaxrl.runners.schedule import Schedule, Until
 from jaxrl.runners.streams import WEIGHTS, key_at, origin_of, seeds_at
 from jaxrl.runners.summary import Episodes, count_dtype
+
+_UPDATE_LAYOUT = (LAYOUT, SHARED, *ROLLOUT_LAYOUT, BY_ENV)
 
 
 def refuse_tracing(name: str, *arguments: PyTree) -> None:
@@ -37,9 +48,11 @@ def refuse_tracing(name: str, *arguments: PyTree) -> None:
 class HostRunner(Runner):
     phases = ("time/act", "time/step", "time/transfer", "time/learn", "time/wait")
 
-    def __init__(self, config: BaseConfig, envs: Envs, parts: Parts) -> None:
-        super().__init__(config, envs, parts)
-        self.devices = jax.local_devices()[:1] if self.mesh is None else self.mesh.local_devices
+    def __init__(self, config: BaseConfig, envs: Envs, parts: Parts, mesh: Any = None) -> None:
+        super().__init__(config, envs, parts, mesh)
+        self.devices = jax.local_devices()[:1]
+        if self.mesh is not None and mesh is None:
+            self.devices = self.mesh.local_devices
         # Programs on several devices wait for each other, and acting must not wait for learning.
         acting = self.devices[:1] if config.policy_lag else self.devices
         kind = EpisodeCollector if config.rows_per_chunk else Collector
@@ -48,8 +61,7 @@ class HostRunner(Runner):
             for is_test, env in enumerate(envs)
             if env is not None
         ]
-        layout = (LAYOUT, SHARED, *ROLLOUT_LAYOUT, BY_ENV)
-        self.update = jax.jit(per_device(self._open_and_update, self.mesh, layout, LAYOUT))
+        self.update = jax.jit(per_device(self._open_and_update, self.mesh, _UPDATE_LAYOUT, LAYOUT))
         self._first_state = jax.jit(self.init)
 
     def train(self, key: PRNGKeyArray) -> Result:
@@ -73,6 +85,17 @@ class HostRunner(Runner):
     def running(self, state: RunState) -> Iterator[Advance]:
         with contextlib.ExitStack() as stack:
             yield _Session(self, state, stack).advance
+
+    def programs(self) -> dict[str, Program]:
+        state, collector = jax.eval_shape(self.init, jax.random.key(0)), self.collectors[0]
+        inputs = Inputs(state.acting_params, state.origin, state.updates)
+        rollout = jax.eval_shape(lambda x: collector.blank(x, self.config.num_envs), inputs)
+        scored = jax.ShapeDtypeStruct((self.num_test_envs,), jnp.float32)
+        test = jax.tree.map(lambda _: scored, rollout[1]) if self.envs.test else None
+        return {
+            "update": Program(self.update, (state, np.True_, *rollout, test), _UPDATE_LAYOUT),
+            "step": collector.program(inputs, self.config.num_envs, self.mesh),
+        }
 
     def pauses(self, state: RunState, until: Until) -> bool:
         """Wait for the update that gives `state`."""

@@ -1,6 +1,7 @@
 """Collecting one rollout: the parts that both runners share, and the compiled loop."""
 
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -9,9 +10,16 @@ from jaxtyping import Array, Int, PyTree
 
 from jaxrl.core.config import BaseConfig
 from jaxrl.core.records import Algorithm, CompiledEnv, TimeStep, Trajectory
-from jaxrl.networks.building import microbatch_size
-from jaxrl.runners.streams import ACT, STEP, Origin, key_at
+from jaxrl.core.spaces import flattened
+from jaxrl.kernels import loops
+from jaxrl.kernels.forms import by_platform
+from jaxrl.runners.streams import ACT, START, STEP, Origin, key_at
 from jaxrl.runners.summary import Episodes, Tally, tally_episodes
+
+ROLLOUT_SCOPE = "rollout_steps"  # by which `jaxrl check` finds the loop
+
+_STEPS_TOGETHER = 4
+_MOST_DRAWS_AT_ONCE = 2**15
 
 
 class Actors(NamedTuple):
@@ -41,7 +49,6 @@ def init_actors(
 
 
 def choose(
-    config: BaseConfig,
     algorithm: Algorithm,
     params: PyTree,
     actors: Actors,
@@ -55,11 +62,11 @@ def choose(
 
     now, count = actors.timestep, len(actors.number)
     arguments = (actors.carry, now, key_at(origin, ACT, actors.number, position))
-    if 0 < (size := microbatch_size(config)) < count:
-        action, carry, extras = lax.map(act, arguments, batch_size=size)
+    if algorithm.microbatch_size < count:
+        action, carry, extras = lax.map(act, arguments, batch_size=algorithm.microbatch_size)
     else:
         action, carry, extras = jax.vmap(act)(arguments)
-    return Choice(now.observation, now.first, action, extras), carry
+    return Choice(flattened(now.observation, 1), now.first, action, extras), carry
 
 
 def interrupted(algorithm: Algorithm, carry: PyTree, after: TimeStep) -> TimeStep:
@@ -104,15 +111,59 @@ def rollout(
 ) -> tuple[Actors, Trajectory, Episodes]:
     """Collect the rollout of update number `update`, counting from 0."""
 
-    def step(actors: Actors, position: Array) -> tuple[Actors, PyTree]:
-        choice, carry = choose(config, algorithm, params, actors, origin, position)
+    positions = position_at(config, update, jnp.arange(config.rollout_length))
+    act = jax.jit(partial(choose, algorithm), inline=True)  # traced once, for every form
+
+    def step(actors: Actors, position: Array, drawn: PyTree) -> tuple[Actors, PyTree]:
+        choice, carry = act(params, actors, origin, position)
         env_action = jax.vmap(env.spec.env_action)(choice.action)
-        env_keys = key_at(origin, STEP, actors.number, position)
-        env_state, after = env.step(actors.env_state, actors.timestep.last, env_action, env_keys)
+        keys = key_at(origin, STEP, actors.number, position)
+        env_state, after = env.step(actors.env_state, actors.timestep.last, env_action, keys, drawn)
         after = interrupted(algorithm, carry, after)
         actors = actors._replace(env_state=env_state, timestep=after, carry=carry)
         return actors, (choice, after._replace(observation=None))
 
-    positions = position_at(config, update, jnp.arange(config.rollout_length))
-    after, (choices, outcomes) = lax.scan(step, actors, positions)
+    def draw(kind: int, positions: Array) -> PyTree:
+        return lax.map(
+            lambda position: env.draw(key_at(origin, kind, actors.number, position)),
+            positions,
+            batch_size=max(1, _MOST_DRAWS_AT_ONCE // len(actors.number)),
+        )
+
+    def play(drawn: PyTree = None) -> tuple[Actors, PyTree]:
+        return _steps(lambda actors, row: step(actors, *row), actors, (positions, drawn))
+
+    if count := config.resets_per_rollout:
+        # Position 0 of that stream is the start of the run.
+        starts = draw(
+            START, 1 + update.astype(jnp.uint32) * count + jnp.arange(count, dtype="uint32")
+        )
+        after, (choices, outcomes) = _play_from(starts, step, actors, positions)
+    elif env.draws_ahead:  # With the keys of the steps, those are the starts that steps would draw.
+        after, (choices, outcomes) = by_platform(
+            play, accelerator=lambda: play(draw(STEP, positions))
+        )
+    else:
+        after, (choices, outcomes) = play()
     return assemble(config, actors.carry, after, choices, outcomes)
+
+
+def _play_from(
+    starts: PyTree, step: Any, actors: Actors, positions: Array
+) -> tuple[Actors, PyTree]:
+    """Each environment takes its `starts`, `[count, B, ...]`, in turn, and then again."""
+    columns = jnp.arange(len(actors.number))
+
+    def step_and_count(loop: tuple[Actors, Array], position: Array) -> tuple[Any, PyTree]:
+        actors, used = loop
+        drawn = jax.tree.map(lambda x: x[0] if len(x) == 1 else x[used % len(x), columns], starts)
+        after, row = step(actors, position, drawn)
+        return (after, used + actors.timestep.last), row
+
+    (after, _), rows = _steps(step_and_count, (actors, jnp.zeros_like(columns)), positions)
+    return after, rows
+
+
+def _steps(step: loops.Step, start: PyTree, rows: PyTree) -> tuple[PyTree, PyTree]:
+    with jax.named_scope(ROLLOUT_SCOPE):
+        return loops.scan(step, start, rows, together=_STEPS_TOGETHER)

@@ -13,7 +13,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, PRNGKeyArray, UInt32
 
 from jaxrl.core.errors import ConfigError
-from jaxrl.ops.threefry import STANDARD, UNROLLED
+from jaxrl.kernels.threefry import STANDARD, UNROLLED
 
 # Stream `_KINDS * index + kind`, where the index is an environment's or a device's.
 WEIGHTS, START, STEP, ACT, LEARN = range(5)

@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxrl.core.config import BaseConfig
 from jaxrl.core.records import TOTAL, Metrics, Packed
+from jaxrl.kernels import loops
 from jaxrl.ops.masking import masked
 
 _PER_EPISODE = ("episode_return", "episode_length")
@@ -45,7 +45,7 @@ def tally_episodes(
         return (tally, totals + added), None
 
     totals = jnp.zeros((len(Episodes._fields), rewards.shape[1]), jnp.float32)
-    (tally, totals), _ = lax.scan(step, (tally, totals), (rewards, valid, last))
+    (tally, totals), _ = loops.scan(step, (tally, totals), (rewards, valid, last), together=16)
     return tally, Episodes(*totals)
 
 

@@ -19,7 +19,7 @@ from jaxrl.core.errors import ConfigError, unknown
 from jaxrl.core.records import HostEnv, Own, Result
 from jaxrl.core.settings import settings_of
 from jaxrl.runners import devices
-from jaxrl.runners.building import make_envs, make_runner
+from jaxrl.runners.building import make_runner, prepare
 from jaxrl.runners.host import refuse_tracing
 from jaxrl.runners.streams import as_key
 
@@ -75,8 +75,8 @@ def build_train(
     axis_name: str | None,
 ) -> Train:
     config = _as_config(config_class, source)
-    envs = make_envs(config, own)
-    runner = make_runner(config, envs, own, axis_name)
+    runner = prepare(config, own, axis_name)
+    envs = runner.envs
     if math.isfinite(config.stop_at_return):
         warnings.warn("stop_at_return acts only under fit; train runs to the end", stacklevel=3)
 

@@ -31,7 +31,9 @@ def compilation_cached() -> Iterator[None]:
 
 
 def _folder() -> Path | None:
-    if not jax.config.values["jax_enable_compilation_cache"]:
+    # Each host would have a cache of its own. A GPU host that misses it waits for ever for the
+    # share of XLA's autotuning that is left to those that hit it.
+    if not jax.config.values["jax_enable_compilation_cache"] or jax.process_count() > 1:
         return None
     try:
         folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "jaxrl"

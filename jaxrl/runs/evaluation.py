@@ -16,9 +16,9 @@ from jaxrl.core.errors import ConfigError
 from jaxrl.core.records import CompiledEnv, HostEnv, TimeStep
 from jaxrl.core.settings import checked
 from jaxrl.envs import make_env
+from jaxrl.kernels.sparse import select
 from jaxrl.networks.building import check_params
 from jaxrl.networks.policy import Policy
-from jaxrl.ops.masking import select
 from jaxrl.runners.host import refuse_tracing
 from jaxrl.runners.streams import ACT, START, STEP, Origin, as_key, key_at, origin_of, seeds_at
 

@@ -8,13 +8,16 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, PyTree
 
 import jaxrl
 from jaxrl.core.errors import ConfigError
 from jaxrl.core.settings import checked
+from jaxrl.kernels.forms import forced
 from jaxrl.networks.building import check_params
 from jaxrl.networks.policy import Policy
+from jaxrl.runs import tables
 from jaxrl.runs.folder import spec_to_json
 from jaxrl.runs.storage import as_file, write_whole
 
@@ -57,7 +60,11 @@ def export(policy: Policy, path: str | os.PathLike[str], *, greedy: bool = False
     with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("policy.json", json.dumps(about, indent=2))
         for name, (function, arguments) in programs.items():
-            archive.writestr(name, _serialized(function, arguments))
+            with forced("plain"):  # It runs on any device, and a CPU's forms suit no other.
+                archive.writestr(name, _serialized(function, arguments))
+        # JAX promises to load a program for six months only.
+        with archive.open("weights.npz", "w") as weights:
+            np.savez(weights, allow_pickle=False, **tables.flatten(policy.params, "params"))
     write_whole(file, buffer.getvalue())
 
 

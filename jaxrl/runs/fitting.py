@@ -15,7 +15,7 @@ from jaxrl.core.errors import ConfigError
 from jaxrl.core.records import Own, Result
 from jaxrl.core.settings import checked
 from jaxrl.runners.base import Runner, RunState
-from jaxrl.runners.building import make_envs, make_runner
+from jaxrl.runners.building import prepare
 from jaxrl.runners.devices import local_copy
 from jaxrl.runners.summary import count_dtype
 from jaxrl.runs import checkpoints, tables
@@ -79,7 +79,7 @@ def fit(
         raise ConfigError(f"callback is {callback!r}, but must be a function of one dict")
     keep = checked("keep_checkpoints", keep_checkpoints, int, at_least=1)
     own = Own(env, test_env, network, optimizer)
-    runner = make_runner(settings, make_envs(settings, own), own)
+    runner = prepare(settings, own)
     record = Record(
         runner.envs.train.spec, own.names, None if source is None else str(source.resolve())
     )

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import jax
 import numpy as np
 from jax.experimental import multihost_utils
+from jaxtyping import PyTree
 
 from jaxrl.core.errors import ConfigError, DivergedError
 from jaxrl.core.settings import checked
@@ -16,6 +17,7 @@ from jaxrl.runs.tables import Arrays
 
 HEARTBEAT_SECONDS = 30
 _MESSAGE_BYTES = 2048
+_PIECE_BYTES = 2**26
 
 T = TypeVar("T")
 
@@ -100,8 +102,32 @@ class Hosts:
         np.savez(buffer, allow_pickle=False, **arrays)
         data = np.frombuffer(buffer.getvalue(), np.uint8)
         size = self.exchange(len(data))[0]
-        data = multihost_utils.broadcast_one_to_all(data if self.is_first else np.zeros(size, "B"))
-        return dict(np.load(io.BytesIO(data.astype(np.uint8).tobytes()), allow_pickle=False))
+        pieces = _pieces(data if self.is_first else np.zeros(size, np.uint8), _PIECE_BYTES)
+        received = (multihost_utils.broadcast_one_to_all(x).astype(np.uint8) for x in pieces)
+        data = np.concatenate(list(received))[:size]
+        return dict(np.load(io.BytesIO(data.tobytes()), allow_pickle=False))
+
+    def collect(self, rows: PyTree) -> PyTree:
+        """On the first host, every host's `rows` one after another. The others get nothing."""
+        leaves, structure = jax.tree.flatten(rows)
+        if self.count == 1 or not leaves:
+            return rows
+        data = np.frombuffer(b"".join(x.tobytes() for x in leaves), np.uint8)
+        received = map(multihost_utils.process_allgather, _pieces(data, _PIECE_BYTES // self.count))
+        if not (kept := [piece for piece in received if self.is_first]):
+            return None
+        blocks = np.split(np.concatenate(kept, 1), np.cumsum([x.nbytes for x in leaves]), 1)
+        whole = (
+            np.frombuffer(block.tobytes(), x.dtype).reshape(self.count * len(x), *x.shape[1:])
+            for block, x in zip(blocks, leaves, strict=False)
+        )
+        return jax.tree.unflatten(structure, whole)
+
+
+def _pieces(data: np.ndarray, most: int) -> np.ndarray:
+    """Hosts talk through their devices, which have little memory to spare. The last is padded."""
+    size = max(1, min(most, len(data)))
+    return np.pad(data, (0, -len(data) % size)).reshape(-1, size)
 
 
 _ERRORS: dict[str, Any] = {"config": ConfigError, "diverged": DivergedError, "os": OSError}

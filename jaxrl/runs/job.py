@@ -175,7 +175,9 @@ class Job:
 
     def _save(self) -> None:
         if self.step > self.saved_step:
-            whole = self.runner.gather(self.state)
+            own = self.runner.fetch(self.state)
+            actors, test_actors = self.hosts.collect((own.actors, own.test_actors)) or (None, None)
+            whole = own._replace(actors=actors, test_actors=test_actors)
             self.hosts.on_first(lambda: self.journal.save(self.step, whole, self.history))
             self.saved_step = self.step
 

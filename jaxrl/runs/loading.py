@@ -48,7 +48,7 @@ def load_policy(
     arrays = read_checkpoint(folder, checkpoint)
     algorithm = config._build(Parts(spec=record.spec, network=network))
     like = jax.eval_shape(lambda: algorithm.init(jax.random.key(0)).params)
-    return algorithm.policy(tables.unflatten(arrays, like, PARAMS))
+    return algorithm.policy(jax.device_put(tables.unflatten(arrays, like, PARAMS)))
 
 
 def restore_state(arrays: tables.Arrays, like: RunState) -> RunState:

@@ -17,7 +17,7 @@ _SECONDS_PER_UPLOAD = 30.0
 
 
 def as_folder(run_dir: Any, name: str = "run_dir") -> Path:
-    """A `pathlib` path, or for a bucket an `etils.epath` one, which has the same methods."""
+    """A `pathlib` path, or for a bucket a `BucketPath`, which has the same methods."""
     text = os.fspath(run_dir) if isinstance(run_dir, str | os.PathLike) else ""
     if text.startswith("gs://") and text.removeprefix("gs://").strip("/"):
         return _bucket_path(text)
@@ -39,12 +39,9 @@ def as_file(path: Any, name: str) -> Path:
 
 
 def _bucket_path(text: str) -> Any:
-    import fsspec.config
-    from etils import epath
+    from jaxrl.runs.buckets import BucketPath  # which is slow to import
 
-    # A cached listing would hide what another job has written since.
-    fsspec.config.conf.setdefault("gcs", {}).setdefault("use_listings_cache", False)
-    return epath.Path(text)
+    return BucketPath(text)
 
 
 def is_local(path: Any) -> bool:

@@ -1,5 +1,7 @@
 """A state as a flat table of named arrays, so that no class is ever stored."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -7,6 +9,7 @@ from jaxtyping import PyTree
 
 from jaxrl.core.errors import ConfigError
 from jaxrl.core.records import Packed
+from jaxrl.runners.devices import is_key
 
 Arrays = dict[str, np.ndarray]
 
@@ -16,7 +19,7 @@ def flatten(tree: PyTree, prefix: str) -> Arrays:
 
     def stored(x: jax.Array) -> np.ndarray:
         # A copy, because training writes over its state while this is being saved.
-        return np.array(jax.random.key_data(x) if _is_key(x) else x)
+        return np.array(jax.random.key_data(x) if is_key(x) else x)
 
     tree = jax.tree.map(
         lambda x: Packed(np.asarray(x.array), x.names).unpack() if _is_packed(x) else x,  # type: ignore[arg-type]
@@ -27,7 +30,7 @@ def flatten(tree: PyTree, prefix: str) -> Arrays:
 
 
 def unflatten(arrays: Arrays, like: PyTree, prefix: str) -> PyTree:
-    """The inverse of `flatten`, into the structure and shapes of `like`."""
+    """The inverse of `flatten`, into the structure and shapes of `like`, in the host's memory."""
 
     def fetch(name: str, shape: tuple[int, ...]) -> np.ndarray:
         found = np.zeros(shape) if 0 in shape else arrays.get(name)
@@ -42,11 +45,12 @@ def unflatten(arrays: Arrays, like: PyTree, prefix: str) -> PyTree:
     def restore(path: tuple[object, ...], x: PyTree) -> PyTree:
         name = _name(prefix, path)
         if _is_packed(x):
-            return Packed(jnp.array([fetch(f"{name}.{n}", ()) for n in x.names]), x.names)
-        if _is_key(x):
+            values: Any = np.array([fetch(f"{name}.{n}", ()) for n in x.names], np.float32)
+            return Packed(values, x.names)
+        if is_key(x):
             data = fetch(name, jax.eval_shape(jax.random.key_data, x).shape)
             return jax.random.wrap_key_data(jnp.array(data), dtype=x.dtype)
-        return jnp.array(fetch(name, x.shape), x.dtype)
+        return fetch(name, x.shape).astype(x.dtype)
 
     return jax.tree.map_with_path(restore, like, is_leaf=_is_packed)
 
@@ -57,7 +61,3 @@ def _name(prefix: str, path: tuple[object, ...]) -> str:
 
 def _is_packed(x: object) -> bool:
     return isinstance(x, Packed)
-
-
-def _is_key(x: jax.Array) -> bool:
-    return jnp.issubdtype(x.dtype, jax.dtypes.prng_key)

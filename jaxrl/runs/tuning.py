@@ -10,8 +10,10 @@ from jax._src import distributed, xla_bridge
 
 from jaxrl.core.config import BaseConfig
 from jaxrl.core.config_files import ConfigSource
+from jaxrl.core.machine import usable_cores
 from jaxrl.core.settings import checked
 from jaxrl.envs import is_on_host
+from jaxrl.kernels.plugins import will_use_accelerator
 from jaxrl.runs.configs import load_config
 
 # Up to this many multiplications per layer and gradient step (512 rows of 64 x 64), handing work
@@ -29,14 +31,16 @@ def tune_cpu(config: BaseConfig | ConfigSource, *, num_runs: int = 1) -> None:
     It allows 512-bit vectors, keeps a small network on one thread, and makes as many CPU devices
     as `config.num_devices` asks for. With `num_runs`, it makes one per core for `map_runs`. For
     a host environment, it has the C library keep freed memory for the next update.
-    It lasts for the whole process, and leaves alone whatever you have set yourself.
+    It lasts for the whole process, and leaves alone whatever you have set yourself. Where JAX
+    will train on a GPU or a TPU, it does nothing.
     """
     global _applied
     settings = load_config(config)
     num_runs = checked("num_runs", num_runs, int, at_least=1)
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    if will_use_accelerator():
+        return
     num_hosts = distributed.global_state.num_processes
-    num_devices = max(settings.num_devices // num_hosts, min(num_runs, cores or 1))
+    num_devices = max(settings.num_devices // num_hosts, min(num_runs, usable_cores()))
     width = max(settings.hidden_sizes, default=1)
     is_small = settings.network == "mlp" and settings.minibatch_size * width**2 <= _SMALL_LAYER
     # With one thread, a host environment's actor would wait for the learner.

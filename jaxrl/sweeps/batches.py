@@ -23,7 +23,8 @@ from jaxrl.core.records import Own
 from jaxrl.networks.policy import Policy
 from jaxrl.runners import devices
 from jaxrl.runners.base import Runner, RunState
-from jaxrl.runners.building import make_runner, memory_per_device
+from jaxrl.runners.building import make_runner
+from jaxrl.runners.memory import memory_per_device
 from jaxrl.runners.summary import log_ends
 from jaxrl.runners.training import with_traced
 from jaxrl.runs import tables

@@ -17,7 +17,7 @@ from jaxrl.core.records import Own
 from jaxrl.core.settings import checked, settings_of
 from jaxrl.networks.policy import Policy
 from jaxrl.runners.base import Runner
-from jaxrl.runners.building import make_envs, make_runner
+from jaxrl.runners.building import prepare
 from jaxrl.runners.compiled import CompiledRunner
 from jaxrl.runners.training import refuse_for_own_optimizer
 from jaxrl.runs import evaluation
@@ -72,8 +72,7 @@ def sweep(
         groups[to_toml(settings, without=["seed", *floats])].append(run)
     runners: dict[Path, Runner] = {}
     for runs in groups.values():
-        first = configs[runs[0]]
-        runners |= dict.fromkeys(runs, make_runner(first, make_envs(first, own), own))
+        runners |= dict.fromkeys(runs, prepare(configs[runs[0]], own))
     outcomes: dict[Path, Outcome] = {}
 
     def record(run: Path) -> Record:

@@ -135,3 +135,11 @@ def test_what_is_missing_comes_with_its_install_command(monkeypatch):
         envpool_import.load_procgen.__wrapped__()
     with pytest.raises(jaxrl.ConfigError, match=r"pip install '\.\[envpool\]'"):
         envpool_import.import_envpool()
+
+
+@pytest.mark.parametrize(("options", "threads"), [({}, 3), ({"num_threads": 5}, 5)])
+def test_threads_follow_the_cores_that_the_process_may_use(options, threads, monkeypatch):
+    monkeypatch.setattr("os.sched_getaffinity", lambda _: range(3), raising=False)
+    pool = make_env("envpool:CartPole-v1", options).open(list(range(8)))
+    assert pool.vector.config["num_threads"] == threads
+    pool.close()

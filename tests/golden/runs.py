@@ -77,6 +77,14 @@ def train(name):
     return sampled | {key: np.asarray(result.metrics[key]) for key in ("episodes", "loss")}
 
 
+def assert_ends_as_stored(name, tolerance=2e-4):
+    found = train(name)
+    with np.load(FOLDER / f"{name}.npz") as stored:
+        assert found.keys() == stored.keys()
+        for path, x in found.items():
+            np.testing.assert_allclose(x, stored[path], tolerance, tolerance, err_msg=path)
+
+
 if __name__ == "__main__":
     jax.config.update("jax_num_cpu_devices", 2)
     for name in sys.argv[1:]:

@@ -10,6 +10,15 @@ import jaxrl
             {"env": "envpool:Seaquest-v5", "num_envs": 4096, "rollout_length": 2**17},
             r"4,096 x 131,072 rows takes 14,120.0 GiB.*lower num_envs or rollout_length",
         ),
+        (
+            {"hidden_sizes": [2**20] * 2},
+            r"needs about 32,770.2 GiB.*learner's state takes.*lower hidden_sizes",
+        ),
+        (
+            {"env": "envpool:Seaquest-v5", "network": "impala_cnn", "num_envs": 256}
+            | {"rollout_length": 256, "microbatch_size": 2**16},
+            r"a gradient step takes 3\d\d.\d GiB, so lower microbatch_size",
+        ),
         ({"num_envs": 2**20, "rollout_length": 2**20}, "takes 32,768.0 GiB"),
         (
             {"env": "envpool:Seaquest-v5", "test_env": "same", "num_test_envs": 10**9},

@@ -9,6 +9,7 @@ import pytest
 import jaxrl
 from jaxrl.runners.collector import Inputs
 from jaxrl.runners.summary import Episodes
+from jaxrl.runs import tables
 from tests.helpers import KEY, assert_close, assert_same, full_batch, member, runner_of, small
 
 
@@ -77,3 +78,15 @@ def test_misuse_of_devices_is_explained():
         jaxrl.a2c.make_train({}, axis_name="i")(KEY)
     with pytest.raises(jaxrl.ConfigError, match="same leading axis"):
         jaxrl.map_runs(jnp.add)(jnp.ones(2), jnp.ones(3))
+
+
+def test_saving_and_restoring_put_no_whole_state_on_a_device():
+    runner = runner_of(small(jaxrl.a2c, num_envs=404, num_devices=4))
+    state = jax.jit(runner.init)(KEY)
+    before = {id(x) for x in jax.live_arrays()}
+    saved = runner.fetch(state)
+    placed = runner.place(tables.unflatten(tables.flatten(saved, "state"), state, "state"))
+    assert_same(jax.device_get(placed), jax.device_get(state))
+    assert all(isinstance(x, np.ndarray) for x in jax.tree.leaves(saved))
+    new = [x for x in jax.live_arrays() if id(x) not in before and x.shape[:1] == (404,)]
+    assert {x.sharding.shard_shape(x.shape)[0] for x in new} == {101}

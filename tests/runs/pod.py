@@ -32,14 +32,25 @@ def fit(name, folder, seeds, **changes):
     return jaxrl.fit(dataclasses.replace(CONFIGS[name], **changes), folder / name, env=env)
 
 
+def in_small_pieces(send):
+    def checked(x):
+        assert x.nbytes <= hosts._MESSAGE_BYTES
+        return send(x)
+
+    return checked
+
+
 def main(coordinator, index, folder):
     jax.config.update("jax_num_cpu_devices", 2)
     hosts.join(coordinator, 2, index)
+    hosts._PIECE_BYTES = 512
+    for name in ("process_allgather", "broadcast_one_to_all"):
+        setattr(hosts.multihost_utils, name, in_small_pieces(getattr(hosts.multihost_utils, name)))
     seen, take = {"seeds": [], "errors": []}, job.Job._take
 
     def take_and_stop_host_1(self, *given):
         row = take(self, *given)
-        seen["stopped_at"] = self.step
+        seen["stopped_at"], seen["cache"] = self.step, jax.config.jax_compilation_cache_dir
         if index == 1 and self.step == 2 * 8 * 24:
             signal.raise_signal(signal.SIGTERM)
         return row

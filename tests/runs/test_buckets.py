@@ -7,8 +7,10 @@ import pytest
 from etils import epath
 from etils.epath import backend
 from fsspec.implementations.memory import MemoryFileSystem
+from gcsfs.retry import HttpError
 
 import jaxrl
+from jaxrl.cli import main
 from jaxrl.runs import checkpoints, locks
 from tests.helpers import assert_same, small
 from tests.runs.folders import after_rows
@@ -89,3 +91,29 @@ def test_other_data_is_left_alone(bucket):
     with pytest.raises(jaxrl.ConfigError, match="is not a run"):
         jaxrl.fit(CONFIG, RUN)
     assert bucket.find("/") == ["/mock/run/data/mine.txt"]
+
+
+def test_a_folders_own_marker_is_no_entry(bucket, monkeypatch):
+    """The web console makes one, and gcsfs lists it under the folder's own path."""
+    ls, exists = bucket.ls, bucket.exists
+
+    def with_marker(path, **options):
+        return [bucket._strip_protocol(path), *(ls(path, **options) if exists(path) else [])]
+
+    monkeypatch.setattr(bucket, "exists", lambda path: path == RUN or exists(path))
+    monkeypatch.setattr(bucket, "listdir", with_marker)
+    result = jaxrl.fit(CONFIG, RUN)
+    assert_same(jaxrl.load_policy(RUN), result.policy)
+
+
+@pytest.mark.parametrize("method", ["exists", "_open"])
+def test_an_http_error_is_one_line(bucket, monkeypatch, capsys, method):
+    def fail(*arguments, **options):
+        raise HttpError({"code": 503, "message": "Backend Error"})
+
+    monkeypatch.setattr(bucket, method, fail)
+    monkeypatch.setattr("jaxrl.cli.train.tune_cpu", lambda config: None)
+    assert main(["train", "a2c/cartpole", "--run-dir", RUN]) in (1, 2)
+    (line,) = capsys.readouterr().err.splitlines()
+    assert RUN in line
+    assert "Backend Error, 503" in line

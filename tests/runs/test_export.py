@@ -1,4 +1,5 @@
 import json
+import re
 import zipfile
 from pathlib import Path
 
@@ -93,3 +94,27 @@ def test_the_command_and_a_stored_export_give_the_stored_runs_actions(tmp_path, 
         archive.writestr("notes", "mine")
     assert main(["export", str(run), "-o", str(tmp_path / "data.zip")]) == 2
     assert main(["export", str(run), "-o", str(output)]) == 0
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"algorithm": "amigo", "env": "grid:Empty-5x5"},
+        {"algorithm": "a2c", "env": "Breakout-MinAtar", "network": "attention"}
+        | {"attention_width": 64, "attention_strides": [2]},  # wide enough for Winograd's
+    ],
+    ids=["amigo", "attention"],
+)
+def test_an_export_holds_plain_programs_and_plain_weights(fields, tmp_path, both_forms):
+    runner = runner_of(jaxrl.load_config(fields))
+    params = jax.eval_shape(runner.algorithm.init, KEY).params
+    params = jax.tree.map(lambda x: np.full(x.shape, x.size, x.dtype), params)  # NumPy's arrays
+    jaxrl.export(runner.algorithm.policy(params), tmp_path / "policy.zip")
+    with zipfile.ZipFile(tmp_path / "policy.zip") as archive:
+        text = jax.export.deserialize(archive.read("act_batch")).mlir_module()
+        weights = dict(np.load(archive.open("weights.npz")))
+    assert set(re.findall(r"feature_group_count = (\d+)", text)) == {"1"}
+    layers = 9 if fields["algorithm"] == "amigo" else 3
+    assert text.count("stablehlo.convolution") in (layers, 4 * layers)  # or one for each platform
+    assert_same(list(weights.values()), jax.tree.leaves(params))
+    assert all(name.startswith("params.weights.") for name in weights)

@@ -41,3 +41,30 @@ def test_tuning_too_late_warns():
     KEY.block_until_ready()
     with pytest.warns(UserWarning, match="JAX has already started"):
         jaxrl.tune_cpu("ppo/cartpole")
+
+
+@pytest.mark.parametrize(
+    ("has_plugin", "has_card", "platforms", "is_tuned"),
+    [
+        (1, 1, "", False),
+        (1, 0, "", True),
+        (0, 1, "", True),
+        (1, 1, "cpu", True),
+        (0, 0, "cuda", False),
+    ],
+)
+def test_a_machine_that_trains_on_an_accelerator_is_left_alone(
+    has_plugin, has_card, platforms, is_tuned, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("JAX_PLATFORMS", platforms)
+    if has_card:
+        (tmp_path / "card").touch()
+    code = f"""
+import os, jax, jaxrl
+from jaxrl.kernels import plugins
+plugins._DEVICE_FILES = {{"cuda": [{str(tmp_path / "card")!r}]}}
+plugins.is_installed = lambda platform: {has_plugin}
+jaxrl.tune_cpu({{"algorithm": "a2c", "num_devices": 4}})
+print("PJRT_NPROC" in os.environ, "XLA_FLAGS" in os.environ, jax.config.jax_num_cpu_devices == 4)
+"""
+    assert python("-c", code).stdout.split() == [str(is_tuned)] * 3

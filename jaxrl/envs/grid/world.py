@@ -14,8 +14,8 @@ from jaxrl.core.settings import checked
 from jaxrl.envs.grid import cells as c
 from jaxrl.envs.grid.cells import cell, colour_of, kind_of, state_of
 from jaxrl.envs.grid.layouts import MAZES
+from jaxrl.kernels.sparse import select, update_rows
 from jaxrl.ops.masking import masked
-from jaxrl.ops.sparse import update_rows
 
 LEFT, RIGHT, FORWARD, PICK_UP, DROP, TOGGLE, DONE = range(7)
 
@@ -44,6 +44,8 @@ def maze_options(name: str, options: Mapping[str, Any]) -> tuple[int, int | None
 
 
 class GridWorld:
+    draws_ahead = True
+
     def __init__(self, name: str, options: Mapping[str, Any]) -> None:
         self.time_limit, self._seed = maze_options(name, options)
         self._draw = jax.jit(MAZES[name].draw, inline=True)
@@ -51,16 +53,22 @@ class GridWorld:
         self.spec = c.maze_spec(*self._shape)
 
     def reset(self, keys: PRNGKeyArray) -> tuple[PyTree, TimeStep]:
-        state, no = jax.vmap(self._start)(keys), jnp.zeros(len(keys), bool)
+        state, no = self.draw(keys), jnp.zeros(len(keys), bool)
         return state, TimeStep(jax.vmap(self._observe)(state), jnp.float32(no), ~no, no, no)
 
+    def draw(self, keys: PRNGKeyArray) -> State:
+        return jax.vmap(self._start)(keys)
+
     def step(
-        self, state: PyTree, last: Array, action: Array, keys: PRNGKeyArray
+        self, state: PyTree, last: Array, action: Array, keys: PRNGKeyArray, drawn: PyTree = None
     ) -> tuple[PyTree, TimeStep]:
         state, won = jax.vmap(self._move)(state, action)
         reward = jnp.where(won, 1 - 0.9 * jnp.float32(state.time) / self.time_limit, 0)
         reward, won, late = masked((reward, won, (state.time >= self.time_limit) & ~won), ~last)
-        state = self._restart(state, last, keys)
+        if drawn is None:
+            state = update_rows(last, state, lambda rows: self.draw(keys[rows]))
+        else:
+            state = select(last, drawn, state)
         return state, TimeStep(jax.vmap(self._observe)(state), reward, last, won, late)
 
     def _start(self, key: PRNGKeyArray) -> State:
@@ -68,10 +76,6 @@ class GridWorld:
             key = jax.random.key(self._seed, impl="threefry2x32")
         cells, position, direction = self._draw(key)
         return State(cells.ravel(), position, direction, jnp.int32(cell(c.EMPTY)), jnp.int32(0))
-
-    def _restart(self, state: State, last: Array, keys: PRNGKeyArray) -> State:
-        """Draw mazes for the environments that need one, a few at a time, and for no others."""
-        return update_rows(last, state, lambda i: jax.vmap(self._start)(keys[i]))
 
     def _move(self, state: State, action: Array) -> tuple[State, Array]:
         """The state after `action`, and whether it wins."""

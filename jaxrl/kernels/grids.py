@@ -1,6 +1,6 @@
 """3x3 convolutions with stride 2 and a border of one zero, for images of a few cells.
 
-Accelerators get XLA's own convolution. The CPU forms skip work that images this small allow.
+The plain forms are XLA's own convolution. The others skip work that images this small allow.
 """
 
 from collections.abc import Sequence
@@ -10,15 +10,25 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jax.scipy.linalg import block_diag
-from jaxtyping import Array, Float, UInt8
+from jaxtyping import Array, Bool, Float, UInt8
+
+from jaxrl.kernels.forms import by_platform
+from jaxrl.kernels.images import by_xla
 
 Kernel = Float[Array, "3 3 C O"]
 
 
 def halve(x: Float[Array, "N W H C"], kernel: Kernel) -> Float[Array, "N w h O"]:
-    if jax.default_backend() != "cpu":
-        layout = ("NHWC", "HWIO", "NHWC")
-        return lax.conv_general_dilated(x, kernel, (2, 2), [(1, 1)] * 2, None, None, layout)
+    is_one_window = max(x.shape[1:3]) <= 2  # and so a dense layer
+    accelerator = _halve_by_product if is_one_window else None
+    return by_platform(_halve_by_xla, x, kernel, cpu=_halve_by_product, accelerator=accelerator)
+
+
+def _halve_by_xla(x: Array, kernel: Kernel) -> Array:
+    return by_xla(x, kernel, 2, [(1, 1)] * 2)
+
+
+def _halve_by_product(x: Array, kernel: Kernel) -> Array:
     for axis in (2, 1):
         size = x.shape[axis]
         if size <= 2:  # One window covers it all, and the rest of the kernel meets only zeros.
@@ -39,8 +49,22 @@ def halve_codes(
     A code adds the same vector wherever a tap meets it. On a CPU, looking those vectors up and
     summing them trains four times faster than multiplying.
     """
-    if jax.default_backend() != "cpu":
-        return halve(jnp.concatenate([t[codes[..., k]] for k, t in enumerate(tables)], -1), kernel)
+    return by_platform(_halve_one_hot, codes, tables, kernel, cpu=_halve_by_look_ups)
+
+
+def one_hot(codes: UInt8[Array, "... K"], sizes: Sequence[int]) -> Bool[Array, "... F"]:
+    """Every code of a cell, side by side. One that is too large counts as the last."""
+    parts = [jnp.minimum(codes[..., k, None], n - 1) == np.arange(n) for k, n in enumerate(sizes)]
+    return jnp.concatenate(parts, -1)
+
+
+def _halve_one_hot(codes: Array, tables: Sequence[Array], kernel: Kernel) -> Array:
+    """The gradient of a look-up would be a scatter, in which every cell adds to a few rows."""
+    cells = one_hot(codes, [len(table) for table in tables]).astype(kernel.dtype)
+    return _halve_by_xla(cells, block_diag(*tables) @ kernel)
+
+
+def _halve_by_look_ups(codes: Array, tables: Sequence[Array], kernel: Kernel) -> Array:
     count, width, height, _ = codes.shape
     embeddings = jnp.pad(block_diag(*tables), ((1, 0), (0, 0)))  # Row 0 is the border's.
     vectors = (embeddings @ kernel.reshape(9, *kernel.shape[2:])).reshape(-1, kernel.shape[-1])

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from jax import lax
 
-from jaxrl.ops.conv_lstm import conv_lstm
+from jaxrl.kernels.conv_lstm import conv_lstm
 from tests.helpers import assert_close
 
 FIRST = np.array([[False, True], [False, False], [True, False]])
@@ -24,7 +24,7 @@ def plain(state, x, first, input_kernel, hidden_kernel, bias):
 
 
 @pytest.mark.parametrize("width", [3, 64], ids=["direct", "Winograd"])
-def test_values_and_gradients_equal_a_plain_loops(width):
+def test_values_and_gradients_equal_a_plain_loops(width, both_forms):
     rng, frame = np.random.default_rng(0), (2, 7, 4, width)
     shapes = [frame, frame, (3, *frame), *[(3, 3, width, 4 * width)] * 2, (4 * width,)]
     arrays = [np.float32(rng.normal(0, 0.5 / width**0.5, shape)) for shape in shapes]

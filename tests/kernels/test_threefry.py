@@ -1,7 +1,7 @@
 import jax
 import pytest
 
-from jaxrl.ops.threefry import UNROLLED
+from jaxrl.kernels.threefry import UNROLLED
 from tests.helpers import assert_same
 
 

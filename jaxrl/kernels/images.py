@@ -1,16 +1,19 @@
 """Convolution and pooling of images `[N, H, W, C]`.
 
-Accelerators get XLA's own operations. On a CPU those are slow to differentiate, and inside a loop
-the gradient of a kernel is some twenty times slower again, so there they are written with matrix
-products and slices. `docs/benchmarks.md` has the measurements.
+The plain forms are XLA's own operations. On a CPU those are slow to differentiate, and inside a
+loop the gradient of a kernel is some twenty times slower again, so there they are written with
+matrix products and slices. `docs/benchmarks.md` has the measurements.
 """
 
 from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
+
+from jaxrl.kernels.forms import by_platform
 
 Images = Float[Array, "N H W C"]
 
@@ -19,9 +22,16 @@ def convolve(
     x: Images, kernel: Float[Array, "KH KW C O"], stride: int, padding: str
 ) -> Float[Array, "N h w O"]:
     """Cross-correlation, with `padding` "SAME" or "VALID" as XLA defines them."""
-    if jax.default_backend() != "cpu":
-        layout = ("NHWC", "HWIO", "NHWC")
-        return lax.conv_general_dilated(x, kernel, (stride,) * 2, padding, None, None, layout)
+    plain, cpu = (partial(f, stride=stride, padding=padding) for f in (by_xla, by_products))
+    return by_platform(plain, x, kernel, cpu=cpu)
+
+
+def by_xla(x: Array, kernel: Array, stride: int, padding: Any) -> Array:
+    layout = ("NHWC", "HWIO", "NHWC")
+    return lax.conv_general_dilated(x, kernel, (stride,) * 2, padding, None, None, layout)
+
+
+def by_products(x: Array, kernel: Array, stride: int, padding: str) -> Array:
     rows, columns = lax.padtype_to_pads(x.shape[1:3], kernel.shape[:2], (stride,) * 2, padding)
     x = _pad(x, 2, *columns)
     if stride > 1:
@@ -43,8 +53,14 @@ def convolve(
 
 def max_pool(x: Images) -> Float[Array, "N h w C"]:
     """The greatest value in each 3x3 window, with stride 2 and "SAME" padding."""
-    if jax.default_backend() != "cpu":
-        return lax.reduce_window(x, -jnp.inf, lax.max, (1, 3, 3, 1), (1, 2, 2, 1), "SAME")
+    return by_platform(_pool_by_xla, x, cpu=_pool_by_slices)
+
+
+def _pool_by_xla(x: Array) -> Array:
+    return lax.reduce_window(x, -jnp.inf, lax.max, (1, 3, 3, 1), (1, 2, 2, 1), "SAME")
+
+
+def _pool_by_slices(x: Array) -> Array:
     for axis in (1, 2):
         size = x.shape[axis]
         padded = _pad(x, axis, size % 2, 2 * (size % 2), -jnp.inf)

@@ -14,10 +14,11 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Float
 
-from jaxrl.ops.images import convolve
-from jaxrl.ops.masking import masked
+from jaxrl.kernels.forms import by_platform
+from jaxrl.kernels.images import by_products, by_xla
 
 State = tuple[Float[Array, "B H W C"], Float[Array, "B H W C"]]  # cell and output
+Convolution = Callable[[Array], Callable[[Array], Array]]  # from a kernel
 
 _LEAST_CHANNELS = 64  # Below, the transforms cost more than they save.
 
@@ -41,15 +42,19 @@ def conv_lstm(
     bias: Float[Array, "G"],
 ) -> tuple[State, Float[Array, "T B H W C"]]:
     """The `G = 4 C` gates are input, forget, candidate and output. `first` forgets the state."""
-    gates = _convolution(input_kernel)(x.reshape(-1, *x.shape[2:])) + bias
-    return _recur(hidden_kernel, first, state, gates.reshape(*x.shape[:-1], -1))
+
+    def unroll(form: Convolution) -> tuple[State, Array]:
+        gates = form(input_kernel)(x.reshape(-1, *x.shape[2:])) + bias
+        return _recur(form, hidden_kernel, first, state, gates.reshape(*x.shape[:-1], -1))
+
+    return by_platform(partial(unroll, _plain), cpu=partial(unroll, _for_cpu))
 
 
-def _scan(kernel: Array, first: Array, state: State, gates: Array) -> tuple[State, Array]:
-    convolution = _convolution(kernel)
+def _scan(form: Convolution, kernel: Array, first: Array, state: State, gates: Array) -> Any:
+    convolution = form(kernel)
 
     def step(state: State, row: tuple[Array, Array]) -> tuple[State, Array]:
-        cell, output = masked(state, ~row[0])
+        cell, output = (_forgotten(x, row[0]) for x in state)
         enter, keep, new, show = jnp.split(row[1] + convolution(output), 4, -1)
         cell = jax.nn.sigmoid(keep) * cell + jax.nn.sigmoid(enter) * jnp.tanh(new)
         output = jax.nn.sigmoid(show) * jnp.tanh(cell)
@@ -58,29 +63,36 @@ def _scan(kernel: Array, first: Array, state: State, gates: Array) -> tuple[Stat
     return lax.scan(step, state, (first, gates))
 
 
-def _forward(kernel: Array, first: Array, state: State, gates: Array) -> tuple[Any, Any]:
-    result, pull_back = jax.vjp(partial(_scan, kernel, first), state, gates)
-    before = masked(jnp.concatenate([state[1][None], result[1][:-1]]), ~first)
+def _forward(form: Convolution, kernel: Array, first: Array, state: State, gates: Array) -> Any:
+    result, pull_back = jax.vjp(partial(_scan, form, kernel, first), state, gates)
+    before = _forgotten(jnp.concatenate([state[1][None], result[1][:-1]]), first)
     return result, (pull_back, kernel, before)
 
 
-def _backward(saved: Any, gradient: Any) -> tuple[Any, ...]:
+def _backward(form: Convolution, saved: Any, gradient: Any) -> tuple[Any, ...]:
     """The kernel's gradient is one product over all steps, and not a sum of small ones."""
     pull_back, kernel, before = saved
     state, gates = pull_back(gradient)
     before, flat = (x.reshape(-1, *x.shape[2:]) for x in (before, gates))
-    (kernel,) = jax.vjp(lambda kernel: _convolution(kernel)(before), kernel)[1](flat)
+    (kernel,) = jax.vjp(lambda kernel: form(kernel)(before), kernel)[1](flat)
     return kernel, None, state, gates
 
 
-_recur = jax.custom_vjp(_scan)
+_recur = jax.custom_vjp(_scan, nondiff_argnums=(0,))
 _recur.defvjp(_forward, _backward)
 
 
-def _convolution(kernel: Array) -> Callable[[Array], Array]:
-    is_wide = kernel.shape[2] >= _LEAST_CHANNELS and kernel.dtype == jnp.float32
-    if not is_wide or jax.default_backend() != "cpu":
-        return lambda x: convolve(x, kernel, 1, "SAME")
+def _forgotten(images: Array, first: Array) -> Array:
+    return jnp.where(first[..., None, None, None], 0, images)
+
+
+def _plain(kernel: Array) -> Callable[[Array], Array]:
+    return lambda x: by_xla(x, kernel, 1, "SAME")
+
+
+def _for_cpu(kernel: Array) -> Callable[[Array], Array]:
+    if kernel.shape[2] < _LEAST_CHANNELS or kernel.dtype != jnp.float32:
+        return lambda x: by_products(x, kernel, 1, "SAME")
     spectrum = _in_two_axes(_KERNEL) @ kernel.reshape(9, -1)
     return partial(_winograd, spectrum.reshape(36, *kernel.shape[2:]))
 

@@ -1,0 +1,119 @@
+"""Whether a run compiles for a target and fits on it, and what it would exchange there."""
+
+import dataclasses
+from collections import Counter
+from typing import Any, NamedTuple
+
+import jax
+from jax.sharding import NamedSharding
+
+from jaxrl.checks import hlo, traces
+from jaxrl.checks.targets import Target
+from jaxrl.core.config import BaseConfig
+from jaxrl.core.errors import ConfigError
+from jaxrl.core.records import Own
+from jaxrl.kernels.forms import forced
+from jaxrl.kernels.plugins import is_installed
+from jaxrl.runners import memory
+from jaxrl.runners.base import Program
+from jaxrl.runners.building import make_envs, make_runner
+
+# Triton's matrix products are chosen by timing them on the card.
+_COMPILER_OPTIONS: dict[str, Any] = {"cuda": {"xla_gpu_enable_triton_gemm": False}, "tpu": {}}
+
+
+class Report(NamedTuple):
+    """`docs/accelerators.md` describes each figure."""
+
+    target: str
+    num_devices: int
+    compiled: bool
+    fits: bool
+    bytes_per_device: int
+    estimated_bytes_per_device: int
+    bytes_available: int
+    bytes_exchanged: int
+    host_trips_per_step: float
+    kernels_per_update: int | None
+    advice: str | None
+
+
+def check(config: BaseConfig, target: Target, *, may_compile: bool = True) -> tuple[Report, str]:
+    """The report, and the programs' text. A `config` for one device gets all of the target's."""
+    if config.num_devices > target.num_devices:
+        raise ConfigError(
+            f"num_devices = {config.num_devices}, but {target.name} has {target.num_devices}; "
+            "leave it out, or choose a larger --target"
+        )
+    if config.num_devices == 1:
+        config = dataclasses.replace(config, num_devices=target.num_devices)
+    compiles = may_compile and is_installed(target.platform)
+    mesh = target.mesh(config.num_devices, for_compiling=compiles)
+    with forced("accelerator"):
+        runner = make_runner(config, make_envs(config, Own()), Own(), mesh=mesh)
+        parts = memory.needs(runner, config.num_devices)
+        estimate = sum(part.bytes for part in parts)
+        # A job far too large can take the compiler hours, or past what its counters hold.
+        compiles &= estimate < 4 * target.memory
+        built = {
+            name: _build(program, mesh, target.platform, compiles)
+            for name, program in runner.programs().items()
+        }
+
+    update, step = built["update"], built.get("step")
+    measured = [x.bytes for x in built.values() if x.bytes is not None]
+    compiles = len(measured) == len(built)
+    # With a lag, an actor fills the next rollout while the learner runs.
+    used = estimate if not compiles else sum(measured) if config.policy_lag else max(measured)
+    fits = used <= target.memory and not any(x.is_refused for x in built.values())
+
+    trips = update.counts["rollout_trips"] / (config.rows_per_chunk or config.rollout_length)
+    trips += step.counts["host_trips"] if step else 0
+    trips *= target.platform == "cuda"  # A TPU takes its branches by itself.
+    trips += 1 + (runner.algorithm.interrupts is not None) if step else 0
+    steps = config.rollout_length * step.counts["kernels"] if step else 0
+    report = Report(
+        target=target.name,
+        num_devices=config.num_devices,
+        compiled=compiles,
+        fits=fits,
+        bytes_per_device=used,
+        estimated_bytes_per_device=estimate,
+        bytes_available=target.memory,
+        bytes_exchanged=update.counts["bytes_exchanged"],
+        host_trips_per_step=int(trips) if trips.is_integer() else trips,
+        kernels_per_update=update.counts["kernels"] + steps or None,
+        advice=None if fits else memory.advice(parts, target.memory),
+    )
+    return report, "\n".join(
+        f"// The program of each {name}\n{x.text}" for name, x in built.items()
+    )
+
+
+class _Built(NamedTuple):
+    text: str
+    counts: Counter[str]
+    bytes: int | None = None
+    is_refused: bool = False  # by the compiler, for its size
+
+
+def _build(program: Program, mesh: Any, platform: str, compiles: bool) -> _Built:
+    def placed(spec: Any, x: Any) -> jax.ShapeDtypeStruct:
+        return jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=NamedSharding(mesh, spec))
+
+    layout = jax.tree.broadcast(program.layout, program.arguments)
+    traced = program.function.trace(*jax.tree.map(placed, layout, program.arguments))
+    lowered = traced.lower(lowering_platforms=(platform,))
+    counts = traces.count(traced.jaxpr.jaxpr)
+    if not compiles:
+        return _Built(lowered.as_text(), counts)
+    try:
+        compiled = lowered.compile(_COMPILER_OPTIONS[platform])
+    except jax.errors.JaxRuntimeError as error:
+        if "RESOURCE_EXHAUSTED" not in str(error):
+            raise
+        return _Built(lowered.as_text(), counts, is_refused=True)
+    text, sizes = compiled.as_text(), compiled.memory_analysis()
+    held = sizes.argument_size_in_bytes + sizes.output_size_in_bytes - sizes.alias_size_in_bytes
+    used = held + sizes.temp_size_in_bytes + sizes.generated_code_size_in_bytes
+    return _Built(text, hlo.count(text) if platform == "cuda" else counts, used)

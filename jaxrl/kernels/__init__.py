@@ -1,0 +1,1 @@
+"""All code that depends on the kind of device, each piece beside its plain form. Internal."""

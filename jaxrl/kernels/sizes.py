@@ -1,0 +1,37 @@
+"""How much work to give a device at once.
+
+A shape cannot wait for lowering, so these follow the devices that JAX would run on.
+"""
+
+import jax
+
+from jaxrl.core.config import BaseConfig
+from jaxrl.kernels.forms import forced
+
+# A constant, and not a share of the device's memory, so that a run rounds alike on every card.
+_MOST_ACTIVATION_BYTES = 4 * 2**30
+
+_FRAMES_IN_CACHE = {"nature_cnn": 64, "impala_cnn": 8, "maze_cnn": 200}
+_ATTENTION_FRAMES = 32  # at the published width
+_RUNS_PER_CORE = 8
+
+
+def microbatch_size(config: BaseConfig, bytes_per_row: int) -> int:
+    """The most rows to pass through the network at once."""
+    if config.microbatch_size:
+        return config.microbatch_size
+    most = _MOST_ACTIVATION_BYTES // max(bytes_per_row, 1)
+    if _is_for_cpu() and config.network == "attention":
+        most = min(most, _ATTENTION_FRAMES * 128**2 // config.attention_width**2)
+    elif _is_for_cpu():
+        most = min(most, _FRAMES_IN_CACHE.get(config.network, most))
+    return max(most, 1)
+
+
+def runs_at_once(count: int) -> int:
+    """An accelerator takes all of its runs together, and a CPU a few, to stay in cache."""
+    return _RUNS_PER_CORE if _is_for_cpu() else count
+
+
+def _is_for_cpu() -> bool:
+    return forced.value != "accelerator" and jax.default_backend() == "cpu"

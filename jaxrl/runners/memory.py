@@ -1,0 +1,101 @@
+"""Estimating a run's memory from its shapes, and refusing one that cannot fit."""
+
+from typing import NamedTuple
+
+import jax
+from jaxtyping import PyTree
+
+from jaxrl.core.errors import ConfigError
+from jaxrl.core.machine import usable_memory
+from jaxrl.core.records import HostEnv
+from jaxrl.core.text import size
+from jaxrl.runners.base import Runner
+
+_BYTES_BESIDE_OBSERVATION = 16  # at the least: action, reward, value and log-probability
+
+
+class Need(NamedTuple):
+    """A part of one device's memory."""
+
+    what: str
+    bytes: int
+    settings: str  # to lower
+
+
+def needs(runner: Runner, num_devices: int) -> list[Need]:
+    """Largest first. `docs/accelerators.md` compares their sum with the compiler's figure."""
+    config, env = runner.config, runner.envs.train
+    if is_host := isinstance(env, HostEnv):
+        state, observation = None, jax.eval_shape(env.spec.blank_observation)
+    else:
+        state, timestep = jax.eval_shape(lambda: env.reset(jax.random.key(0)[None]))
+        observation = timestep.observation
+    learner, carry = jax.eval_shape(
+        lambda: (runner.algorithm.init(jax.random.key(0)), runner.algorithm.init_carry())
+    )
+    has_two = is_host and config.policy_lag
+    rollout = (1 + has_two) * (_BYTES_BESIDE_OBSERVATION + _bytes_of(observation))
+    per_env = _bytes_of((state, observation, carry))
+    num_envs = config.num_envs * (1 + config.resets_per_rollout) + runner.num_test_envs
+    # Beside the learner's state there are gradients, and on the host its next state.
+    weights = (1 + is_host) * _bytes_of(learner) + _bytes_of(learner.params)
+    parts = [
+        Need(
+            f"a rollout of num_envs x rollout_length = {config.num_envs:,} x "
+            f"{config.rollout_length:,} rows" + ", twice over with policy_lag = 1," * has_two,
+            rollout * config.steps_per_update // num_devices,
+            "num_envs or rollout_length",
+        ),
+        Need(
+            "a gradient step",
+            runner.algorithm.activation_bytes * config.num_devices // num_devices,
+            "microbatch_size, rollout_length or the network's size",
+        ),
+        Need("the learner's state", weights, runner.algorithm.sized_by),
+        Need(
+            "the environments' state",
+            per_env * num_envs // num_devices,
+            "num_envs, num_test_envs or resets_per_rollout",
+        ),
+    ]
+    return sorted(parts, key=lambda part: -part.bytes)
+
+
+def advice(parts: list[Need], room: int) -> str:
+    """For a run that does not fit: its largest part, and any other that would not fit alone."""
+    named = [parts[0], *(part for part in parts[1:] if part.bytes > room)]
+    return "; ".join(f"{x.what} takes {size(x.bytes)}, so lower {x.settings}" for x in named)
+
+
+def refuse_what_cannot_fit(runner: Runner) -> None:
+    config = runner.config
+    # The size of a user's own `pmap` is not known yet.
+    is_own_map = runner.mesh is None and runner.axis_name is not None
+    num_devices = jax.device_count() if is_own_map else config.num_devices
+    hosts = jax.process_count() if num_devices > 1 else 1
+
+    counts = (config.num_envs, runner.num_test_envs)
+    pools = sum(
+        getattr(x, "bytes_per_env", 0) * n for x, n in zip(runner.envs, counts, strict=True)
+    )
+    if pools // hosts > (memory := usable_memory()):
+        raise ConfigError(
+            f"the environments themselves take {size(pools // hosts)}, but there is "
+            f"{size(memory)} of memory; lower num_envs or num_test_envs"
+        )
+    parts, room = needs(runner, num_devices), memory_per_device(max(1, num_devices // hosts))
+    if (total := sum(part.bytes for part in parts)) > room:
+        raise ConfigError(
+            f"the run needs about {size(total)} of memory on each device, but there is "
+            f"{size(room)}: {advice(parts, room)}"
+        )
+
+
+def memory_per_device(count: int) -> int:
+    """The bytes of each, when `count` of this host's devices are in use."""
+    own = (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit")
+    return own or usable_memory() // count
+
+
+def _bytes_of(tree: PyTree) -> int:
+    return sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(tree))
