@@ -82,6 +82,8 @@ def build_train(
 
     @jax.jit
     def run(key: PRNGKeyArray, hyperparameters: dict[str, jax.Array]) -> Result:
+        if axis_name is None and not hyperparameters:
+            return runner.train(key)
         settings = config
         if axis_name is not None:
             settings = _over_axis(config, axis_name)
