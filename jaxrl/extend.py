@@ -47,11 +47,15 @@ class Config(BaseConfig):
     Once the class is defined, configs and run folders with that name open like any other.
     """
 
+    _has_own_loss = True
+
     num_epochs: int = setting(1, "Gradient steps on each rollout.", at_least=1)
 
     def __init_subclass__(cls) -> None:
         name = getattr(cls, "algorithm", None)
-        if not (isinstance(name, str) and name.isidentifier()) or name in ALGORITHMS:
+        # Under a parent's name, it would open the parent's runs and go on with its own loss.
+        taken = [*ALGORITHMS, *(getattr(base, "algorithm", None) for base in cls.__bases__)]
+        if not (isinstance(name, str) and name.isidentifier()) or name in taken:
             raise ConfigError(
                 f"{cls.__name__}.algorithm is {name!r}, but must be a new one-word name; add "
                 'algorithm = "mine" to the class, with no type annotation'

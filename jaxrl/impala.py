@@ -42,6 +42,9 @@ class Config(BaseConfig):
     )
     vtrace_lambda: float = setting(1.0, "A further decay of those weights.", at_least=0, at_most=1)
     value_coef: float = setting(0.5, "Weight of the value loss.", at_least=0)
+    sum_over_envs: bool = setting(
+        False, "Sum the loss over environments too, and not only over time.", before=False
+    )
 
     def _build(self, parts: Parts) -> Algorithm:
         return IMPALA(self, parts)
@@ -86,11 +89,11 @@ class IMPALA(Agent[Config]):
     def learn(
         self, state: LearnerState, trajectory: Trajectory, key: PRNGKeyArray
     ) -> tuple[LearnerState, Packed]:
-        """One gradient step on the loss summed over time and averaged over environments."""
+        """One gradient step on the loss summed over time, and averaged or summed over envs."""
         state, rewards, discounts = self.rewards_and_discounts(state, trajectory)
         # `descend` takes a mean over rows. RMSProp's large epsilon makes the scale matter.
         count = sum_devices(trajectory.valid.sum(dtype=jnp.float32), self.axis_name)
-        rows_per_env = count / self.config.num_envs
+        rows_per_env = count if self.config.sum_over_envs else count / self.config.num_envs
 
         def terms(policy: Policy, columns: Columns) -> Metrics:
             rollout = columns.of_rollout(trajectory)

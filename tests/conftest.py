@@ -1,5 +1,6 @@
 import gc
 import os
+import signal
 
 import jax
 import pytest
@@ -14,6 +15,7 @@ if jax.__version_info__ < (0, 11):
     # The tests' time is mostly compiling, which the older code generator halves.
     os.environ["XLA_FLAGS"] = "--xla_cpu_use_fusion_emitters=false"
 
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background job ignores it.
 gc.set_threshold(100_000)  # Tracing makes many objects, and none in cycles that matter.
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)

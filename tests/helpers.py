@@ -200,6 +200,19 @@ def collect(runner, warm_up=0):
     return run(KEY)
 
 
+def play(env, steps, count=1):
+    """Timesteps `[steps, count]` under random actions."""
+
+    def step(now, key):
+        state, timestep = now
+        action = jax.random.randint(key, (count,), 0, env.spec.action.size)
+        now = env.step(state, timestep.last, action, jax.random.split(key, count))
+        return now, now[1]
+
+    start = env.reset(jax.random.split(KEY, count))
+    return jax.lax.scan(step, start, jax.random.split(KEY, steps))[1]
+
+
 def assert_same(a, b):
     jax.tree.map(np.testing.assert_array_equal, a, b)
 

@@ -1,7 +1,9 @@
 """Host environments for tests. Subprocesses import this, so it imports little."""
 
+import ctypes
 import os
 import random
+import sys
 import time
 
 import gymnasium
@@ -46,6 +48,16 @@ class Probe(gymnasium.Env):
             raise KeyError("the probe broke")
         if self.fault == "die":
             os._exit(7)
+        if self.fault == "exit":
+            sys.exit(0)
+        if self.fault in ("hang", "hang-in-C"):
+            os.write(1, b"hanging\n")
+        if self.fault == "hang-in-C":  # A second lock of a mutex, which no signal interrupts.
+            mutex = ctypes.create_string_buffer(64)
+            [ctypes.CDLL(None).pthread_mutex_lock(mutex) for _ in range(2)]
         if self.fault == "hang":
             time.sleep(600)
         return np.nan
+
+
+gymnasium.register("HostedProbe-v0", Probe, disable_env_checker=True)

@@ -1,4 +1,5 @@
 import dataclasses
+import typing
 from functools import partial
 
 import jax
@@ -6,8 +7,12 @@ import pytest
 
 import jaxrl
 from jaxrl import extend, ops
+from jaxrl.cli import Parser
+from jaxrl.cli.flags import parse_config
+from jaxrl.runs.configs import to_toml
 from tests.helpers import KEY, assert_close, small, untimed
 from tests.hosted import Probe
+from tests.runs.folders import read_csv
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -60,3 +65,83 @@ def test_mistakes_are_explained():
     mean = {"algorithm": "averaged", "loss": lambda _, rollout: {"loss": rollout.values.mean()}}
     with pytest.raises(jaxrl.ConfigError, match="do not take means"):
         extend.make_train(type("Averaged", (extend.Config,), mean)())(KEY)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Derived(extend.Config):
+    algorithm = "derived"
+    temperature: float = 1.0
+    betas: tuple[float, ...] = extend.setting((0.9, 0.99), "Decays.", at_most=1)
+    limit: float | None = extend.setting(None, "A limit, if any.", above=0)
+    mode: typing.Literal["soft", "hard"] = "soft"
+
+    def __post_init__(self):
+        super().__post_init__()
+        object.__setattr__(self, "beta", self.invert(self.temperature))
+        assert self.gamma > 0.5
+
+    def invert(self, x):
+        return 1 / x
+
+    def loss(self, rollout):
+        return {"loss": rollout.log_probs, "beta": self.beta + 0 * rollout.rewards}
+
+
+class Branching(Derived):
+    algorithm = "branching"
+
+    def invert(self, x):
+        return 1 / x if x > 1 else 1.0
+
+
+TINY = {"total_steps": 8, "num_envs": 1, "rollout_length": 8, "hidden_sizes": ()}
+
+
+def test_each_run_gets_what_follows_from_its_own_settings(tmp_path):
+    train, values = extend.make_train(Derived(**TINY)), jax.numpy.array([1.0, 4.0])
+    assert_close(
+        jax.vmap(lambda x: train(KEY, temperature=x))(values).metrics["beta"].T[0], 1 / values
+    )
+    found = jaxrl.sweep(Branching(**TINY), tmp_path, vary={"temperature": [1, 4]}, eval_episodes=1)
+    for member in found.members:
+        assert_close(read_csv(member.run_dir)["beta"], 1 / member.settings["temperature"])
+
+
+def test_a_traced_setting_may_be_checked_but_not_branched_on():
+    train = extend.make_train(Branching(**TINY))
+    assert jax.eval_shape(lambda x: train(KEY, gamma=x), 0.9).metrics["beta"].shape == (1,)
+    with pytest.raises(jaxrl.ConfigError, match="works something out from temperature"):
+        train(KEY, temperature=2.0)
+
+
+def test_settings_of_other_types_are_checked_and_stored(tmp_path):
+    for config in (Derived(), Derived(betas=[0.5], limit=2, mode="hard")):
+        (tmp_path / "config.toml").write_text(to_toml(config))
+        assert jaxrl.load_config(tmp_path / "config.toml") == config
+    flags = [str(tmp_path / "config.toml"), "--limit", "none", "--betas", "0.1,0.2"]
+    assert parse_config(Parser(), flags)[0] == Derived(betas=(0.1, 0.2), mode="hard")
+    for fields, message in [
+        ({"betas": (0.5, 2.0)}, "betas is 2.0, but must be at most 1"),
+        ({"limit": -1}, "limit is -1, but must be above 0"),
+        ({"mode": "sof"}, "did you mean 'soft'"),
+    ]:
+        with pytest.raises(jaxrl.ConfigError, match=message):
+            Derived(**fields)
+    fields = {"algorithm": "odd", "__annotations__": {"shape": object}, "shape": abs}
+    odd = dataclasses.dataclass(frozen=True)(type("Odd", (extend.Config,), fields))
+    with pytest.raises(jaxrl.ConfigError, match="shape cannot be stored"):
+        to_toml(odd())
+
+
+@pytest.mark.parametrize(
+    ("base", "body", "message"),
+    [
+        (Config, {"loss": None}, "algorithm is 'again', but must be a new"),
+        (Config, {"algorithm": "plain", "learning_rate": 0.5}, "learning_rate would be ignored"),
+        (jaxrl.ppo.Config, {"gamma": 0.5}, "gamma would be ignored"),
+        (jaxrl.ppo.Config, {"loss": None}, "has a loss, which ppo would never call"),
+    ],
+)
+def test_a_subclass_that_would_not_act_as_written_is_refused(base, body, message):
+    with pytest.raises(jaxrl.ConfigError, match=message):
+        type("Child", (base,), body)()

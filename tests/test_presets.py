@@ -118,6 +118,7 @@ def test_procgen_has_the_published_settings(preset, steps, num_envs, levels):
         "optimizer_eps": 1e-5,
         "anneal_learning_rate": False,
         "gamma": 0.999,
+        "return_gamma": 0.99,
         "gae_lambda": 0.95,
         "entropy_coef": 0.01,
         "clip_range": 0.2,

@@ -10,7 +10,7 @@ import rlax
 
 import jaxrl
 from jaxrl.learning.minibatches import permutations
-from tests.helpers import KEY, assert_close, collect, runner_of, small
+from tests.helpers import KEY, Constant, assert_close, collect, runner_of, small
 
 SHARED = {
     "env_options": {"max_steps_in_episode": 14},
@@ -51,6 +51,13 @@ def sgd(weights, gradients):
     return jax.tree.map(lambda w, g: w - 0.5 * g, weights, gradients)
 
 
+def test_the_return_normaliser_can_have_its_own_discount():
+    options = {"terminate_at": 3, "reward": 100.0}
+    config = small(jaxrl.a2c, 1, env_options=options, normalize_returns=True, return_gamma=0.5)
+    state = jaxrl.a2c.make_train(config, env=Constant())(KEY).state
+    assert_close(state.learner.return_statistics.variance, np.var([100, 150, 175]))
+
+
 def test_a2c():
     runner = runner_of(
         small(jaxrl.a2c, policy_coef=0.4, gae_lambda=0.7, **SHARED), optimizer=optax.sgd(0.5)
@@ -71,8 +78,10 @@ def test_a2c():
     assert_close(metrics.unpack()["loss"], expected_loss)
 
 
-def test_impala():
-    config = small(jaxrl.impala, rho_clip=1.2, c_clip=1.0, vtrace_lambda=0.7, **SHARED)
+@pytest.mark.parametrize(("sums", "divisor"), [(False, 4), (True, 1)])
+def test_impala(sums, divisor):
+    settings = SHARED | {"rho_clip": 1.2, "c_clip": 1.0, "vtrace_lambda": 0.7}
+    config = small(jaxrl.impala, sum_over_envs=sums, **settings)
     runner = runner_of(config, optimizer=optax.sgd(0.5))
     state, trajectory = collect(runner)
     # The learner has moved on since the rollout.
@@ -101,7 +110,7 @@ def test_impala():
     def loss(weights):
         log_probs, entropy, predictions = outputs(weights)
         critic = 0.5 * jnp.square(values + errors - predictions)[:-1]
-        return (-log_probs * advantages + 0.6 * critic - 0.3 * entropy)[valid].sum() / 4
+        return (-log_probs * advantages + 0.6 * critic - 0.3 * entropy)[valid].sum() / divisor
 
     expected_loss, gradients = jax.jit(jax.value_and_grad(loss))(weights)
     state, metrics = jax.jit(runner.algorithm.learn)(state, trajectory, KEY)

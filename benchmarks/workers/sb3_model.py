@@ -3,6 +3,7 @@
 from typing import Any
 
 import stable_baselines3
+from stable_baselines3.common.sb2_compat.rmsprop_tf_like import RMSpropTFLike
 
 
 def build(
@@ -10,6 +11,9 @@ def build(
 ) -> Any:
     is_adam = settings["optimizer"] == "adam"
     optimizer = {"optimizer_kwargs": {"eps": settings["optimizer_eps"]}} if is_adam else {}
+    if not is_adam and settings["rmsprop_form"] == "tensorflow":
+        optimizer = {"optimizer_class": RMSpropTFLike}
+        optimizer["optimizer_kwargs"] = {"eps": settings["optimizer_eps"]}
     shared = {
         "policy": policy,
         "env": env,

@@ -30,7 +30,9 @@ class Config(impala.Config):
 
     teacher: bool = setting(True, "Set goals. Without, the student is plain IMPALA.")
     extrinsic_reward: bool = setting(True, "Let the maze's own reward pay student and teacher.")
-    frame_stack: int = setting(1, "Latest grids that student and teacher see.", at_least=1)
+    frame_stack: int = setting(
+        1, "Latest grids that student and teacher see.", at_least=1, at_most=64
+    )
     modify: bool = setting(True, "A goal is reached when its cell changes, not when stood on.")
     boundary_awareness: bool = setting(
         True, "With `modify`, pay the teacher for a cell that differs in the next episode."
@@ -38,7 +40,10 @@ class Config(impala.Config):
     restart_episode: bool = setting(False, "End the episode when a goal is reached.")
     inner_goals: bool = setting(False, "Set no goal on the outer wall.")
     goal_horizon: int = setting(
-        0, "Steps over which a goal's pay falls to 0.1; 0 is the maze's time limit.", at_least=0
+        0,
+        "Steps over which a goal's pay falls to 0.1; 0 is the maze's time limit.",
+        at_least=0,
+        at_most=MAX_INT32,
     )
 
     teacher_reward: str = setting(

@@ -197,7 +197,8 @@ class AMIGo:
         goal = pursuit.goal._replace(steps=pursuit.goal.steps + ~first)
         counts = ~first | (config.modify and config.boundary_awareness)
         reached = self.rules.is_reached(goal, timestep.observation["grid"]) & counts
-        reward = masked(1 - 0.9 * goal.steps.astype(jnp.float32) / self.horizon, reached & ~first)
+        steps = jnp.minimum(goal.steps, self.horizon).astype(jnp.float32)
+        reward = masked(1 - 0.9 * steps / self.horizon, reached & ~first)
         return Outcome(
             lesson=Lesson(goal, reached, pursuit.paid | (timestep.reward > 0)),
             finished=(reached | first) & (goal.steps > 0),

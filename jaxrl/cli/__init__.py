@@ -2,7 +2,7 @@
 
 import argparse
 import importlib
-import os
+import signal
 import sys
 import tomllib
 import traceback
@@ -12,7 +12,8 @@ from typing import Any, NoReturn
 
 import jaxrl
 from jaxrl.core.config_files import presets
-from jaxrl.core.errors import ConfigError, DivergedError, unknown
+from jaxrl.core.errors import ConfigError, DivergedError, EnvError, unknown
+from jaxrl.core.exits import STOP_SIGNALS, exit_at_once, exit_now, say, say_error, say_stopped
 
 __all__ = ["main"]
 
@@ -26,7 +27,7 @@ _COMMANDS = {
     "export": "write a run's policy as a file that needs only JAX",
     "list": "list the presets, or with `envs` the compiled environments",
 }
-_INTERRUPTED, _TERMINATED = 130, 143
+_STOPPED = [128 + number for number in STOP_SIGNALS.values()]
 
 
 class Parser(argparse.ArgumentParser):
@@ -40,38 +41,53 @@ class Parser(argparse.ArgumentParser):
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command, and return its exit code. `docs/runs.md` lists the codes."""
+    return _attempt(list(sys.argv[1:] if argv is None else argv))[0]
+
+
+def _attempt(argv: list[str]) -> tuple[int, bool]:
+    """The exit code, and whether any other hosts are leaving with this one."""
     try:
-        return _dispatch(list(sys.argv[1:] if argv is None else argv))
-    except (ConfigError, DivergedError, OSError) as error:
-        print(f"jaxrl: error: {' '.join(str(error).splitlines())}", file=sys.stderr)
-        return 2 if isinstance(error, ConfigError) else 1
+        return _dispatch(argv), True
+    except (ConfigError, DivergedError, EnvError, OSError) as error:
+        say_error(error)
+        is_alone = isinstance(error, EnvError | ConnectionError | ChildProcessError)
+        return 2 if isinstance(error, ConfigError) else 1, not is_alone
     except KeyboardInterrupt:
-        print("jaxrl: interrupted; run the same command to resume", file=sys.stderr)
-        return _INTERRUPTED
+        number = int(signal.SIGINT)
     except SystemExit as leaving:
-        if leaving.code != _TERMINATED:
+        if leaving.code not in _STOPPED:
             raise
-        print("jaxrl: terminated; run the same command to resume", file=sys.stderr)
-        return _TERMINATED
+        number = int(leaving.code or 0) - 128
+    say_stopped(number)
+    return 128 + number, True
 
 
 def run() -> NoReturn:
     """`main` as a whole process, which does not wait at its exit for what may never come."""
+    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+        signal.signal(signal.SIGINT, exit_at_once)  # A job takes over once it has work to save.
     warnings.formatwarning = lambda message, *_, **__: f"jaxrl: warning: {message}\n"
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
-        code = main()
+        code, is_together = _attempt(sys.argv[1:])
     except Exception:
-        traceback.print_exc()
-        _exit_now(1)  # Python would wait for the other hosts, and one may be what has failed.
+        say(traceback.format_exc().rstrip())
+        exit_now(1)  # Python would wait for the other hosts, and one may be what has failed.
     jax = sys.modules.get("jax")
-    if code in (_INTERRUPTED, _TERMINATED) and not (jax and jax.distributed.is_initialized()):
-        _exit_now(code)  # It would wait for an abandoned update.
+    has_peers = jax and jax.distributed.is_initialized()
+    # It would wait for a lost host or an abandoned update, or fail again on a closed pipe.
+    if (not is_together if has_peers else code in _STOPPED) or not _flushes():
+        exit_now(code)
     sys.exit(code)
 
 
-def _exit_now(code: int) -> NoReturn:
-    sys.stdout.flush()
-    os._exit(code)
+def _flushes() -> bool:
+    try:
+        sys.stdout.flush()
+        sys.stderr.flush()
+    except OSError:
+        return False
+    return True
 
 
 def _dispatch(argv: list[str]) -> int:

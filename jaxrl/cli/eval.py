@@ -26,10 +26,12 @@ def main(argv: list[str]) -> None:
         description="Score a run's policy on its env, and on its test_env if it has one.",
     )
     add_play_flags(parser, num_episodes=100)
+    cap = evaluation.MAX_STEPS
+    parser.add_argument("--max-steps", type=int, default=cap, metavar="N", help=f"each [{cap}]")
     flags = parser.parse_args(argv)
     envs, seed, count = read_play_flags(flags)
     policy = load_policy(flags.run, checkpoint=flags.checkpoint)
-    print_scores(policy, envs, seed, count, flags.greedy)
+    print_scores(policy, envs, seed, count, greedy=flags.greedy, max_steps=flags.max_steps)
 
 
 def add_play_flags(parser: Parser, num_episodes: int) -> None:
@@ -43,7 +45,9 @@ def add_play_flags(parser: Parser, num_episodes: int) -> None:
 
 def read_play_flags(flags: argparse.Namespace) -> tuple[Envs, int, int]:
     """The environments by label, the seed, and the number of episodes."""
-    count = checked("--num-episodes", flags.num_episodes, int, at_least=1)
+    count = checked(
+        "--num-episodes", flags.num_episodes, int, at_least=1, at_most=evaluation.MOST_EPISODES
+    )
     config, record = read_run(as_folder(flags.run))
     seed = config.seed if flags.seed is None else flags.seed
     checked("--seed", seed, int, at_least=0, at_most=2**32 - 1)
@@ -71,11 +75,11 @@ def envs_of(config: BaseConfig) -> Envs:
     return envs
 
 
-def print_scores(policy: Policy, envs: Envs, seed: int, count: int, greedy: bool = False) -> None:
+def print_scores(policy: Policy, envs: Envs, seed: int, count: int, **options: Any) -> None:
     key = evaluation.scoring_key(seed)
-    for label, (env, options) in envs.items():
+    for label, (env, env_options) in envs.items():
         scores = evaluation.evaluate(
-            policy, env, key, num_episodes=count, greedy=greedy, env_options=options
+            policy, env, key, num_episodes=count, env_options=env_options, **options
         )
         returns = np.asarray(scores.returns)
         print(f"{label} {returns.mean():.2f} (std {returns.std():.2f}) over {count} episodes")

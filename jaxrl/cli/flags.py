@@ -4,6 +4,7 @@ import argparse
 import contextlib
 import dataclasses
 import hashlib
+import os
 import re
 import tomllib
 from collections.abc import Mapping
@@ -14,10 +15,11 @@ from jaxrl.core.config import BaseConfig
 from jaxrl.core.config_files import read_fields
 from jaxrl.core.errors import ConfigError, unknown
 from jaxrl.core.settings import Setting, settings_of
-from jaxrl.runs.configs import config_class, to_toml
+from jaxrl.runs.configs import config_class, corrections, to_toml
+from jaxrl.runs.resuming import undone
 
-_METAVARS = {int: "N", float: "X", bool: "true|false", tuple: "N", Mapping: "NAME=VALUE"}
-_NUM_WORDS = {bool: "?", tuple: "*", Mapping: "+"}
+_METAVARS = {int: "N", float: "X", bool: "true|false", tuple: "N", list: "N", Mapping: "NAME=VALUE"}
+_NUM_WORDS = {bool: "?", tuple: "*", list: "*", Mapping: "+"}
 
 
 def parse_config(
@@ -46,14 +48,25 @@ def parse_config(
 
 def default_folder(source: str, config: BaseConfig, more: str, prefix: str = "") -> Path:
     """The same command finds its run again, in any release, and a changed one starts another."""
-    defaults = type(config)()
+    defaults, fixes = type(config)(), corrections(type(config))
     unused = [
         name
         for name, setting in settings_of(type(config)).items()
-        if setting.added and getattr(config, name) == getattr(defaults, name)
+        if (setting.added or name in fixes) and getattr(config, name) == getattr(defaults, name)
     ]
-    digest = hashlib.sha256((to_toml(config, without=unused) + more).encode()).hexdigest()[:8]
-    return Path("runs") / f"{prefix}{config.algorithm}-{Path(source).stem}-{digest}"
+
+    def named(without: list[str]) -> Path:
+        digest = hashlib.sha256(
+            to_toml(config, without=without).encode() + os.fsencode(more)
+        ).hexdigest()
+        return Path("runs") / f"{prefix}{config.algorithm}-{Path(source).stem}-{digest[:8]}"
+
+    # A preset may have been corrected since its run began.
+    fields = read_fields(source)[1]
+    of_preset = [name for name in fixes if fields.get(name) == getattr(config, name)]
+    earlier = named(unused + of_preset)
+    runs = [earlier, *earlier.glob("*seed=*")] if of_preset else []
+    return earlier if any(undone(run, config).keys() & of_preset for run in runs) else named(unused)
 
 
 def add_run_flags(parser: argparse.ArgumentParser) -> None:
@@ -79,7 +92,7 @@ def _add_settings(
         group.add_argument(
             "--" + name.replace("_", "-"),
             nargs=_NUM_WORDS.get(setting.kind),
-            metavar="|".join(setting.choices) or _METAVARS.get(setting.kind, "NAME"),
+            metavar="|".join(map(str, setting.choices)) or _METAVARS.get(setting.kind, "NAME"),
             default=argparse.SUPPRESS,
             help=f"{setting.doc} [{current[name]}]".replace("%", "%%"),
             **extra,
@@ -113,7 +126,9 @@ def parse_values(text: str) -> list[Any]:
 
 
 def _parse(setting: Setting, words: Any) -> Any:
-    if setting.kind is tuple:
+    if setting.is_optional and "".join(words).lower() == "none":
+        return None
+    if setting.kind in (tuple, list):
         return [_value(word) for word in " ".join(words).strip("[]()").replace(",", " ").split()]
     if setting.kind is Mapping:
         return parse_options(setting.name, words)

@@ -35,8 +35,8 @@ def main(argv: list[str]) -> None:
         config, folder, seeds=flags.seeds, vary=vary, eval_episodes=flags.eval_episodes
     )
     print(f"{found}\nsaved in {folder}")
-    if step := found.members[0].diverged_at:  # and so has every other
-        raise DivergedError(step)
+    if all(member.diverged_at for member in found.members):
+        raise DivergedError(found.members[0].diverged_at or 0)
 
 
 def _varied(flags: argparse.Namespace) -> dict[str, list[object]]:

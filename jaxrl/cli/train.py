@@ -1,7 +1,9 @@
 """`jaxrl train`."""
 
 import argparse
+import contextlib
 import dataclasses
+import threading
 from pathlib import Path
 
 import jax
@@ -10,11 +12,15 @@ from jaxrl.cli import Parser
 from jaxrl.cli.eval import envs_of, print_scores
 from jaxrl.cli.flags import default_folder, parse_config
 from jaxrl.core.config import BaseConfig
+from jaxrl.core.errors import ConfigError
+from jaxrl.core.exits import exit_now, say_error
 from jaxrl.core.settings import checked
 from jaxrl.runs import hosts
+from jaxrl.runs.evaluation import MOST_EPISODES
 from jaxrl.runs.fitting import fit
 from jaxrl.runs.tuning import tune_cpu
 
+_SECONDS_TO_TELL = 20
 _FIT_FLAGS = (
     "init_from",
     "checkpoint_every_steps",
@@ -32,11 +38,17 @@ def main(argv: list[str]) -> None:
         description="Train, or resume, and then score the policy.",
     )
     _add_job_flags(parser)
-    config, flags = parse_config(parser, argv)
-    checked("--eval-episodes", flags.eval_episodes, int, at_least=0)
+    try:
+        config, flags = parse_config(parser, argv)
+    except ConfigError as error:
+        _tell_the_others(argv, error)
+        raise
+    checked("--eval-episodes", flags.eval_episodes, int, at_least=0, at_most=MOST_EPISODES)
     cluster = (flags.coordinator, flags.num_processes, flags.process_id)
     if flags.distributed or cluster != (None, None, None):
         hosts.join(*cluster)
+        if jax.distributed.is_initialized():
+            hosts.compare_starts()
         tune_cpu(config)
         if config.num_devices == 1:
             config = dataclasses.replace(config, num_devices=jax.device_count())
@@ -56,11 +68,38 @@ def _add_job_flags(parser: argparse.ArgumentParser) -> None:
     add("--keep-checkpoints", type=number, metavar="N", help="the latest, beside the best [2]")
     add("--eval-every-steps", type=number, metavar="N", help="score, to pick the best [never]")
     add("--eval-episodes", type=int, default=100, metavar="N", help="then and at the end [100]")
+    _add_host_flags(parser)
+
+
+def _add_host_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("several hosts, which all run the same command").add_argument
     add("--distributed", action="store_true", help="find the other hosts of a TPU pod or Slurm job")
     add("--coordinator", metavar="HOST:PORT", help="or name process 0's address, with:")
     add("--num-processes", type=int, metavar="N")
     add("--process-id", type=int, metavar="I", help="from 0")
+
+
+def _tell_the_others(argv: list[str], error: ConfigError) -> None:
+    """A command typed on each host may be wrong on just one, for which the rest would wait."""
+    _add_host_flags(parser := Parser(add_help=False))
+    try:
+        flags, _ = parser.parse_known_args(argv)
+    except ConfigError:
+        return
+    if None in (cluster := (flags.coordinator, flags.num_processes, flags.process_id)):
+        return
+
+    def tell() -> None:
+        with contextlib.suppress(Exception):
+            hosts.join(*cluster)
+            hosts.compare_starts(str(error))
+            jax.distributed.shutdown()
+
+    (thread := threading.Thread(target=tell, daemon=True)).start()
+    thread.join(_SECONDS_TO_TELL)
+    if thread.is_alive():  # Python would wait for it to connect.
+        say_error(error)
+        exit_now(2)
 
 
 def number(text: str) -> float:

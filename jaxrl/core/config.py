@@ -1,6 +1,7 @@
 """The settings that all algorithms share."""
 
 import dataclasses
+import inspect
 import math
 from collections.abc import Mapping
 from typing import Any, ClassVar, Self
@@ -10,6 +11,8 @@ from jaxrl.core.records import Algorithm, Parts
 from jaxrl.core.settings import setting, settings_of
 
 MAX_INT32 = 2**31 - 1
+MOST_UNITS = 2**24  # in one layer; its memory is checked later
+TRACED = "_traced"  # An instance's attribute that names the settings whose values are traced.
 
 ALGORITHMS = ("a2c", "ppo", "impala", "amigo", "reinforce")
 OWN_ALGORITHMS: dict[str, type["BaseConfig"]] = {}  # those that this process has defined
@@ -20,6 +23,7 @@ class BaseConfig:
     """Counts are totals over all devices."""
 
     algorithm: ClassVar[str]
+    _has_own_loss: ClassVar[bool] = False
 
     env: str = setting(
         "CartPole-v1",
@@ -42,7 +46,11 @@ class BaseConfig:
         added=True,
     )
     num_env_workers: int = setting(
-        0, "Subprocesses per host for Gymnasium; 0 steps in this one.", at_least=0, added=True
+        0,
+        "Subprocesses per host for Gymnasium; 0 steps in this one.",
+        at_least=0,
+        at_most=1024,
+        added=True,
     )
     resets_per_rollout: int = setting(
         0,
@@ -51,6 +59,13 @@ class BaseConfig:
         at_least=0,
         at_most=MAX_INT32,
         added=True,
+    )
+    env_version: int = setting(
+        2,
+        "1 reads spaces, wrappers and episode ends as the first release did.",
+        at_least=1,
+        at_most=2,
+        before=1,
     )
     timeout_is_terminal: bool = setting(
         False, "Treat a time limit as a termination, as older code does."
@@ -73,7 +88,7 @@ class BaseConfig:
         at_most=1,
         added=True,
     )
-    num_devices: int = setting(1, "Devices that share the environments.", at_least=1)
+    num_devices: int = setting(1, "Devices that share the environments.", at_least=1, at_most=2**16)
     num_logs: int = setting(100, "Most rows of metrics.", at_least=1, at_most=1_000_000)
     seed: int = setting(0, "Seed of `fit` and the command line.", at_least=0, at_most=2**32 - 1)
 
@@ -83,7 +98,10 @@ class BaseConfig:
         choices=("mlp", "minatar_cnn", "nature_cnn", "impala_cnn", "maze_cnn", "attention"),
     )
     hidden_sizes: tuple[int, ...] = setting(
-        (64, 64), "Widths of the dense layers of `mlp`, `minatar_cnn` and `maze_cnn`.", at_least=1
+        (64, 64),
+        "Widths of the dense layers of `mlp`, `minatar_cnn` and `maze_cnn`.",
+        at_least=1,
+        at_most=MOST_UNITS,
     )
     activation: str = setting(
         "tanh",
@@ -104,17 +122,27 @@ class BaseConfig:
     )
     shared_network: bool = setting(False, "One torso and core for both actor and critic.")
     recurrent: str = setting("none", "The core after the torso.", choices=("none", "lstm", "gru"))
-    recurrent_size: int = setting(64, "Width of the recurrent core.", at_least=1)
-    attention_width: int = setting(
-        128, "Channels of its ConvLSTM; other sizes follow.", at_least=8, added=True
+    recurrent_size: int = setting(
+        64, "Width of the recurrent core.", at_least=1, at_most=MOST_UNITS
     )
-    attention_heads: int = setting(4, "Its queries, each with a map.", at_least=1, added=True)
+    attention_width: int = setting(
+        128, "Channels of its ConvLSTM; other sizes follow.", at_least=8, at_most=2**16, added=True
+    )
+    attention_heads: int = setting(
+        4, "Its queries, each with a map.", at_least=1, at_most=2**12, added=True
+    )
     attention_strides: tuple[int, ...] = setting(
         (4, 2), "One for each of its convolutions.", at_least=1, added=True
     )
 
     optimizer: str = setting("adam", "The optimiser.", choices=("adam", "rmsprop"))
-    optimizer_eps: float = setting(1e-5, "Its epsilon, outside the square root.", above=0)
+    optimizer_eps: float = setting(1e-5, "Its epsilon.", above=0)
+    rmsprop_form: str = setting(
+        "pytorch",
+        "RMSProp's epsilon is outside the square root, or inside with squares that start at 1.",
+        choices=("pytorch", "tensorflow"),
+        before="pytorch",
+    )
     learning_rate: float = setting(1e-3, "Step size.", at_least=0)
     anneal_learning_rate: bool = setting(True, "Lower the step size linearly to 0 over the run.")
     max_grad_norm: float = setting(
@@ -129,8 +157,12 @@ class BaseConfig:
     normalize_returns: bool = setting(
         False, "Divide rewards by the discounted return's running deviation, and clip them to ±10."
     )
+    return_gamma: float = setting(
+        0.0, "The discount of that return; 0 is `gamma`.", at_least=0, at_most=1, before=0.0
+    )
 
     def __new__(cls, /, *args: Any, **fields: Any) -> Self:
+        _check_class(cls)
         # The generated __init__ would refuse these too, but without the nearest match.
         known = settings_of(cls)
         for name in fields:
@@ -140,7 +172,8 @@ class BaseConfig:
 
     def __post_init__(self) -> None:
         for name, declared in settings_of(type(self)).items():
-            object.__setattr__(self, name, declared.check(getattr(self, name)))
+            if name not in vars(self).get(TRACED, ()):
+                object.__setattr__(self, name, declared.check(getattr(self, name)))
         for name, count in (("num_envs", self.num_envs), ("num_test_envs", self.test_group_size)):
             if missing := -count % self.num_devices:
                 raise ConfigError(
@@ -199,3 +232,22 @@ class BaseConfig:
     def _build(self, parts: Parts) -> Algorithm:
         """The algorithm with these settings. Float settings may be traced by now."""
         raise NotImplementedError
+
+
+def _check_class(cls: type[BaseConfig]) -> None:
+    """Refuse a subclass of which some part would be ignored."""
+    if hasattr(cls, "loss") and not cls._has_own_loss:
+        raise ConfigError(
+            f"{cls.__name__} has a loss, which {cls.algorithm} would never call; subclass "
+            "jaxrl.extend.Config instead"
+        )
+    settings = {field.name for field in dataclasses.fields(cls)}
+    for base in (x for x in cls.__mro__ if issubclass(x, BaseConfig)):
+        taken = inspect.get_annotations(base) if "__dataclass_fields__" in vars(base) else {}
+        for name, x in vars(base).items():
+            is_default = name in settings and not inspect.isdatadescriptor(x)
+            if (is_default and name not in taken) or isinstance(x, dataclasses.Field):
+                raise ConfigError(
+                    f"{base.__name__}.{name} would be ignored; give it a type annotation, and put "
+                    "@dataclasses.dataclass(frozen=True, kw_only=True) above the class"
+                )

@@ -8,9 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from jaxrl.core.errors import ConfigError, unknown
+from jaxrl.core.settings import checked
 
 FORMAT_VERSION = 1
 MAX_BYTES = 1_000_000
+NONE = "set_to_none"  # TOML has no None, so this lists the settings that are.
 
 ConfigSource = Mapping[str, Any] | str | os.PathLike[str]
 
@@ -38,11 +40,12 @@ def read_fields(source: ConfigSource) -> tuple[Any, dict[str, Any]]:
         raise ConfigError(
             f"format_version is {version!r}, but this jaxrl reads {FORMAT_VERSION}; upgrade jaxrl"
         )
+    fields |= dict.fromkeys(checked(NONE, fields.pop(NONE, ()), tuple, items=(str, ...)))
     return fields.pop("algorithm", None), {str(name): value for name, value in fields.items()}
 
 
 def _locate(source: str | os.PathLike[str]) -> Path:
-    path, known = Path(source).expanduser(), presets()
+    path, known = Path(os.path.expanduser(source)), presets()
     if os.path.isfile(path):
         return path
     if path.as_posix() in known:

@@ -10,6 +10,10 @@ class ConfigError(ValueError):
     """Bad input. The message is one line with the setting, the cause and the fix."""
 
 
+class EnvError(RuntimeError):
+    """An environment has stopped a run in a way that has no traceback worth reading."""
+
+
 class DivergedError(FloatingPointError):
     """Training became non-finite in the update that ended at `step`."""
 

@@ -18,4 +18,7 @@ def usable_memory() -> int:
     for path in _CGROUP_LIMITS:
         with contextlib.suppress(OSError, ValueError):
             limits.append(int(Path(path).read_text()))
+    if hasattr(psutil, "RLIMIT_AS"):  # as `ulimit -v` and `ulimit -d` set them
+        caps = (psutil.Process().rlimit(x)[0] for x in (psutil.RLIMIT_AS, psutil.RLIMIT_DATA))
+        limits += [cap for cap in caps if cap != psutil.RLIM_INFINITY]
     return min(limits)

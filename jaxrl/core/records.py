@@ -113,6 +113,7 @@ class CompiledEnv(Protocol):
     """A batch of environments as pure functions. Every array has a leading axis `B`."""
 
     spec: Spec
+    most_steps: float  # that an episode is said to last
     draws_ahead: bool  # whether a start is so costly and small that a rollout's are drawn together
 
     def reset(self, keys: PRNGKeyArray) -> tuple[PyTree, TimeStep]:
@@ -157,6 +158,9 @@ class HostEnv(abc.ABC):
     time_limit: int = 0  # if known
     render_mode: str | None = None  # for the environments that `open` starts
     renders_what_it_shows = False  # whether a rendering covers just what an image observation does
+
+    def check_count(self, count: int) -> None:  # noqa: B027
+        """Refuse, if one host cannot run this many."""
 
     @abc.abstractmethod
     def open(self, seeds: list[int]) -> Pool:

@@ -2,11 +2,14 @@
 
 import dataclasses
 import math
+import types
 import typing
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from jaxrl.core.errors import ConfigError, unknown
+
+_MOST_ITEMS = 256
 
 
 @dataclasses.dataclass(frozen=True)
@@ -20,19 +23,22 @@ class Setting:
     inf_is_off: bool = False
     choices: Sequence[str] = ()
     added: bool = False  # after the first release, whose stored configs therefore lack it
+    before: Any = None  # What a run stored without it goes on with, whatever its preset now says.
     name: str = ""
     kind: type = object
+    items: tuple[Any, ...] = (int, ...)  # the types in a tuple, as its annotation has them
+    is_optional: bool = False
 
     def check(self, value: Any) -> Any:
         """Return `value` as a plain Python value of this setting's type, or raise."""
+        if value is None and self.is_optional:
+            return None
         if hasattr(value, "tolist"):
             value = self._from_array(value)
         if self.kind in (int, float):
-            return self._number(value, self.kind)
-        if self.kind is tuple:
-            if not isinstance(value, list | tuple):
-                raise self._refuse(value, "a list of whole numbers, such as [64, 64]")
-            return tuple(self._number(item, int) for item in value)
+            value = self._number(value, self.kind)
+        if self.kind in (tuple, list):
+            return self.kind(self._items(value))
         if self.kind is Mapping:
             if not isinstance(value, Mapping) or not all(isinstance(key, str) for key in value):
                 raise self._refuse(value, "a table of names and values")
@@ -44,8 +50,32 @@ class Setting:
             hint = f" (pass your own as make_train(config, {self.name}=...))" if is_object else ""
             raise self._refuse(value, f"a name{hint}")
         if self.choices and value not in self.choices:
-            raise unknown(self.name, value, self.choices)
+            raise unknown(self.name, value, map(str, self.choices))
         return value
+
+    def _items(self, value: Any) -> list[Any]:
+        if not isinstance(value, list | tuple):
+            is_whole = self.items == (int, ...)
+            raise self._refuse(value, "a list" + " of whole numbers, such as [64, 64]" * is_whole)
+        if len(value) > _MOST_ITEMS:
+            raise self._refuse(value, f"a list of at most {_MOST_ITEMS}")
+        hints = self.items[:1] * len(value) if self.items[-1] is ... else self.items
+        if len(value) != len(hints):
+            raise self._refuse(value, f"a list of {len(hints)}")
+        return [self.of_type(hint).check(item) for hint, item in zip(hints, value, strict=True)]
+
+    def of_type(self, hint: Any) -> "Setting":
+        """This setting, for a field annotated with `hint`."""
+        origin, arguments = typing.get_origin(hint) or hint, typing.get_args(hint)
+        if origin in (typing.Union, types.UnionType):
+            others = [x for x in arguments if x is not type(None)]
+            one = others[0] if len(others) == 1 else float if {*others} == {int, float} else object
+            return dataclasses.replace(self.of_type(one), is_optional=type(None) in arguments)
+        if origin is typing.Literal:
+            return dataclasses.replace(self, kind=type(arguments[0]), choices=arguments)
+        kind = {Sequence: tuple, dict: Mapping}.get(origin, origin)
+        items = arguments if origin is tuple and arguments else (*(arguments[:1] or [object]), ...)
+        return dataclasses.replace(self, kind=kind, items=items, is_optional=False)
 
     def _from_array(self, value: Any) -> Any:
         try:
@@ -82,7 +112,7 @@ class Setting:
 def setting(default: Any, doc: str, **limits: Any) -> Any:
     """Declare a field of a config, within `at_least`, `above`, `at_most` or `choices`."""
     metadata = {"setting": Setting(doc, **limits)}
-    if isinstance(default, dict):
+    if isinstance(default, dict | list):
         return dataclasses.field(default_factory=default.copy, hash=False, metadata=metadata)
     return dataclasses.field(default=default, metadata=metadata)
 
@@ -102,10 +132,9 @@ def settings_of(config_class: type) -> dict[str, Setting]:
     }
     hints = typing.get_type_hints(config_class)
     return {
-        field.name: dataclasses.replace(
-            declared.get(field.name, Setting("")),
-            name=field.name,
-            kind=typing.get_origin(hints[field.name]) or hints[field.name],
+        x.name: dataclasses.replace(declared.get(x.name, Setting("")), name=x.name).of_type(
+            hints[x.name]
         )
-        for field in dataclasses.fields(config_class)
+        for x in dataclasses.fields(config_class)
+        if x.init  # The others are worked out from these.
     }

@@ -1,7 +1,8 @@
-"""What an environment's observations and actions look like, in plain hashable values."""
+"""What an environment's observations and actions look like, in plain values."""
 
 import dataclasses
 import math
+from collections.abc import Mapping
 from typing import Any
 
 import jax
@@ -9,53 +10,133 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from jaxrl.core.bounds import gaussian_frame, representable
+from jaxrl.core.errors import ConfigError
+
 
 @dataclasses.dataclass(frozen=True)
 class Discrete:
-    """One of the integers `0 .. size - 1`."""
+    """One of `size` integers from `start` on."""
 
     size: int
+    start: int = 0
+    dtype: str = "int32"
     shape = ()
-    dtype = "int32"
+
+    def action(self, sample: jax.Array) -> jax.Array:
+        return (sample + self.start if self.start else sample).astype(self.dtype)
 
 
 @dataclasses.dataclass(frozen=True)
 class Box:
-    """An array. Actions have flat bounds `low` and `high`; observations need none."""
+    """An array. An action has flat bounds, and an observation may say how to read it."""
 
     shape: tuple[int, ...]
     dtype: str = "float32"
     low: tuple[float, ...] = ()
     high: tuple[float, ...] = ()
+    # Where a new policy's Gaussian lies and how wide it is, unless those are 0 and 1 throughout.
+    centre: tuple[float, ...] = ()
+    scale: tuple[float, ...] = ()
+    # "bits" are never standardised. uint8 with two or more axes is pixels, unless it is "counts".
+    holds: str = ""
 
     @classmethod
-    def bounded(cls, shape: Any, low: Any, high: Any) -> "Box":
-        """Actions between bounds that broadcast to `shape`."""
+    def of_actions(cls, shape: Any, dtype: Any, low: Any, high: Any, version: int) -> "Box":
+        """Between bounds that broadcast to `shape`."""
+        shape, dtype = tuple(int(n) for n in shape), narrowed(dtype) if version > 1 else "float32"
+        wide = np.float64 if version > 1 else np.float32
+        bounds = np.array([np.broadcast_to(x, shape).ravel() for x in (low, high)], wide)
+        bounds = representable(bounds, dtype) if version > 1 else bounds
+        frame = gaussian_frame(*bounds) if version > 1 else ()
+        flat: list[Any] = [tuple(x.tolist()) for x in (*bounds, *frame)]
+        return cls(shape, dtype, *flat)
+
+    @classmethod
+    def of_observations(cls, shape: Any, dtype: Any, high: Any, version: int) -> "Box":
+        """Bytes are an image only if they are declared to go up to 255."""
         shape = tuple(int(n) for n in shape)
-        low, high = (np.broadcast_to(np.float32(x), shape).ravel().tolist() for x in (low, high))
-        return cls(shape, "float32", tuple(low), tuple(high))
+        dtype = jax.dtypes.canonicalize_dtype(dtype).name.replace("float64", "float32")
+        is_board = version > 1 and dtype == "uint8" and len(shape) > 1 and np.max(high) < 255
+        return cls(shape, dtype, holds="counts" if is_board else "")
 
     @property
     def size(self) -> int:
         return math.prod(self.shape)
 
+    def action(self, sample: jax.Array) -> jax.Array:
+        """The nearest one in this space."""
+        low, high = np.array([self.low, self.high], np.float32)
+        x = sample.astype(jnp.float32).reshape(self.size)
+        x = x if jnp.issubdtype(self.dtype, jnp.floating) else jnp.round(x)
+        return jnp.clip(x, low, high).reshape(self.shape).astype(self.dtype)
+
 
 @dataclasses.dataclass(frozen=True)
 class MultiDiscrete:
-    """An action of several choices, with flat `sizes`. `size` counts all of their options."""
+    """Several choices, with flat `sizes` and `starts`. `size` counts all of their options."""
 
     sizes: tuple[int, ...]
     shape: tuple[int, ...]
     dtype: str = "int32"
+    starts: tuple[int, ...] = ()  # unless all are 0
 
     @classmethod
-    def of(cls, sizes: Any, dtype: Any = "int32") -> "MultiDiscrete":
+    def of(cls, sizes: Any, dtype: Any = "int32", starts: Any = 0) -> "MultiDiscrete":
+        flat = [tuple(int(n) for n in np.ravel(x)) for x in (sizes, starts)]
         dtype = jax.dtypes.canonicalize_dtype(dtype).name
-        return cls(tuple(int(n) for n in np.ravel(sizes)), np.shape(sizes), dtype)
+        return cls(flat[0], np.shape(sizes), dtype, flat[1] if any(flat[1]) else ())
 
     @property
     def size(self) -> int:
         return sum(self.sizes)
+
+    def action(self, sample: jax.Array) -> jax.Array:
+        choices = sample + np.array(self.starts, np.int32) if self.starts else sample
+        return choices.reshape(self.shape).astype(self.dtype)
+
+
+@dataclasses.dataclass(frozen=True)
+class Nested:
+    """An action that is dicts and tuples of the others.
+
+    A policy samples it as one vector: all of its `choices`, and then all of its `numbers`.
+    """
+
+    parts: Any
+
+    @property
+    def choices(self) -> MultiDiscrete:
+        parts = (x for x in jax.tree.leaves(self.parts) if not isinstance(x, Box))
+        return MultiDiscrete.of([n for x in parts for n in getattr(x, "sizes", [x.size])])
+
+    @property
+    def numbers(self) -> Box:
+        boxes = [x for x in jax.tree.leaves(self.parts) if isinstance(x, Box)]
+        flat = Box((sum(x.size for x in boxes),))
+        if not any(x.scale for x in boxes):
+            return flat
+        centre = tuple(c for x in boxes for c in x.centre or [0.0] * x.size)
+        scale = tuple(s for x in boxes for s in x.scale or [1.0] * x.size)
+        return dataclasses.replace(flat, centre=centre, scale=scale)
+
+    @property
+    def size(self) -> int:
+        return self.choices.size + self.numbers.size
+
+    def action(self, sample: jax.Array) -> Any:
+        count = len(self.choices.sizes)
+        choices, numbers = sample[:count].astype(jnp.int32), sample[count:]
+
+        def take(space: Any) -> jax.Array:
+            nonlocal choices, numbers
+            if isinstance(space, Box):
+                part, numbers = jnp.split(numbers, [space.size])
+            else:
+                part, choices = jnp.split(choices, [math.prod(space.shape)])
+            return space.action(part).reshape(space.shape)
+
+        return jax.tree.map(take, self.parts)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -71,7 +152,7 @@ class Codes:
         return sum(self.sizes)
 
 
-Space = Discrete | MultiDiscrete | Box
+Space = Discrete | MultiDiscrete | Box | Nested
 
 ACTION_MASK = "action_mask"
 CELL_SIZES = (11, 6, 4)  # how many objects, colours and states a maze has
@@ -79,17 +160,24 @@ CELL_SIZES = (11, 6, 4)  # how many objects, colours and states a maze has
 
 @dataclasses.dataclass(frozen=True)
 class Spec:
-    """`observation` is a space, or dicts, tuples and lists of them."""
+    """`observation` is a space, or dicts and tuples of them."""
 
     observation: Any
     action: Space
+    version: int = dataclasses.field(default=2, compare=False, repr=False)  # as in `env_version`
 
     @property
     def has_action_mask(self) -> bool:
         """Whether observations have an entry that is 0 for each option that may not be taken."""
         mask = self.observation.get(ACTION_MASK) if isinstance(self.observation, dict) else None
-        is_discrete = not isinstance(self.action, Box)
-        return is_discrete and isinstance(mask, Box) and mask.shape == (self.action.size,)
+        choices = self.action.choices if isinstance(self.action, Nested) else self.action
+        is_array = isinstance(mask, Box | MultiDiscrete) and mask.shape == (choices.size,)
+        return is_array and not isinstance(choices, Box)
+
+    @property
+    def action_parts(self) -> Any:
+        """The spaces of the arrays of an action."""
+        return self.action.parts if isinstance(self.action, Nested) else self.action
 
     def blank_observation(self, *leading: int) -> Any:
         return jax.tree.map(lambda s: jnp.zeros((*leading, *s.shape), s.dtype), self.observation)
@@ -101,22 +189,52 @@ class Spec:
         )
 
     def has_shapes_of(self, other: "Spec") -> bool:
-        def shapes(spec: Spec) -> Any:
-            return jax.tree.map(
-                lambda s: (type(s), s.shape, getattr(s, "sizes", s.size)),
-                (spec.observation, spec.action),
-            )
+        """Whether a policy for one suits the other. Types and bounds may differ."""
 
-        return shapes(self) == shapes(other)
+        def shape(s: Any) -> Any:
+            options = (getattr(s, name, None) for name in ("sizes", "start", "starts"))
+            return type(s), s.shape, s.size, *options
 
-    def env_action(self, action: jax.Array) -> jax.Array:
+        ours, theirs = (named((x.observation, x.action_parts)) for x in (self, other))
+        return jax.tree.map(shape, ours) == jax.tree.map(shape, theirs)
+
+    def env_action(self, sample: jax.Array) -> Any:
         """One sample from a policy's distribution, as the environment takes it."""
-        if isinstance(self.action, Discrete):
-            return action
-        if isinstance(self.action, MultiDiscrete):
-            return action.reshape(self.action.shape).astype(self.action.dtype)
-        low, high = np.array([self.action.low, self.action.high], np.float32)
-        return jnp.clip(action, low, high).reshape(self.action.shape)
+        return self.action.action(sample)
+
+    def admitted(self, action: Any) -> Any:
+        """An action for a like space, within this one's bounds and in its types."""
+        return jax.tree.map(
+            lambda s, x: s.action(x) if isinstance(s, Box) else x.astype(s.dtype),
+            self.action_parts,
+            action,
+        )
+
+
+def narrowed(dtype: Any) -> str:
+    """A policy acts in 32 bits, even in JAX's 64-bit mode."""
+    return np.dtype(dtype).name.replace("64", "32")
+
+
+def named(tree: Any) -> Any:
+    """With every key as text."""
+    if isinstance(tree, Mapping):
+        return {str(key): named(part) for key, part in tree.items()}
+    return tuple(map(named, tree)) if isinstance(tree, tuple) else tree
+
+
+def arranged(spaces: Any, observation: Any, name: str = "observation") -> Any:
+    """`observation` in the containers of `spaces`, from any kind of mapping or sequence."""
+    if isinstance(spaces, dict):
+        found = {str(k): x for k, x in observation.items()} if hasattr(observation, "items") else {}
+        if missing := [key for key in spaces if str(key) not in found]:
+            raise ConfigError(f"{name} lacks {missing}; it must be a dict with {list(spaces)}")
+        return {k: arranged(part, found[str(k)], f"{name}[{k!r}]") for k, part in spaces.items()}
+    if isinstance(spaces, tuple):
+        if isinstance(observation, Mapping) or len(observation) != len(spaces):
+            raise ConfigError(f"{name} must be a tuple of {len(spaces)} parts, as in training")
+        return tuple(arranged(s, observation[i], f"{name}[{i}]") for i, s in enumerate(spaces))
+    return observation
 
 
 def flattened(tree: Any, num_leading: int) -> Any:

@@ -4,26 +4,38 @@ import warnings
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import jax
 import numpy as np
 
 from jaxrl.core.errors import ConfigError, one_line, unknown
 from jaxrl.core.machine import usable_cores
 from jaxrl.core.records import HostEnv, Pool, TimeStep
+from jaxrl.core.spaces import arranged
 from jaxrl.envs.envpool_import import import_envpool, load_procgen
 from jaxrl.envs.envpool_options import checked_options
-from jaxrl.envs.vector import VectorPool, spec_of
+from jaxrl.envs.gymnasium_spaces import spec_of
+from jaxrl.envs.vector import VectorPool
 
-_BYTES_PER_ENV = {"atari": 1_000_000}  # Seaquest takes 1.25 MB.
+_BYTES_PER_ENV = {"atari": 1_000_000, "procgen": 100_000, "mujoco.gym": 100_000}  # at the least
+_LEAST_BYTES_PER_ENV = 4_000
+
+_FIRE = 1
+# The games in whose own set of actions that number means something else.
+_WITHOUT_FIRE = {
+    *("asterix", "backgammon", "crazy_climber", "freeway", "frogger", "journey_escape"),
+    *("koolaid", "kung_fu_master", "lost_luggage", "ms_pacman", "pacman", "skiing"),
+    *("surround", "tutankham", "video_checkers"),
+}
 
 
 class EnvpoolEnv(HostEnv):
-    def __init__(self, name: str, options: Mapping[str, Any]) -> None:
+    def __init__(self, name: str, options: Mapping[str, Any], version: int) -> None:
         self._envpool, self._name = import_envpool(), name
         entries = self._envpool.registration.registry.specs
         if name not in entries:
             raise unknown("envpool env", name, entries)
         self._family = entries[name][0].removeprefix("envpool.")
-        self.bytes_per_env = _BYTES_PER_ENV.get(self._family, 0)
+        self.bytes_per_env = _BYTES_PER_ENV.get(self._family, _LEAST_BYTES_PER_ENV)
         self.renders_what_it_shows = self._family in ("atari", "procgen")
         if self._family == "procgen":
             load_procgen()
@@ -39,13 +51,16 @@ class EnvpoolEnv(HostEnv):
         # envpool's own episodic_life idles for up to 30 frames after each life, and drops what
         # they score. `_AtariPool` does that job.
         self._counts_lives = self._options.pop("episodic_life", False)
+        game = defaults | self._options
+        has_fire = game.get("full_action_space") or game.get("task") not in _WITHOUT_FIRE
+        self._fires = bool(version > 1 and has_fire and game.get("use_fire_reset"))
         with warnings.catch_warnings(action="ignore"):  # that it rounds its own bounds
             described = self._envpool.make_spec(name, **self._options)
-            self.spec = spec_of(described.observation_space, described.action_space)
+            self.spec = spec_of(described.observation_space, described.action_space, version)
 
     def open(self, seeds: list[int]) -> Pool:
         if self._family == "atari":
-            return _AtariPool(self._start, self.spec, seeds, self._counts_lives)
+            return _AtariPool(self._start, self.spec, seeds, self._counts_lives, self._fires)
         return (_ProcgenPool if self._family == "procgen" else _Pool)(self._start, self.spec, seeds)
 
     def _start(self, seeds: list[int]) -> Any:
@@ -64,29 +79,60 @@ class _Pool(VectorPool):
     """envpool takes its seeds when it starts, and never again."""
 
     def __init__(self, start: Callable[[list[int]], Any], spec: Any, seeds: list[int]) -> None:
-        super().__init__(start(seeds), spec, len(seeds), None)
-        self._start = start
+        super().__init__(start(seeds), spec, len(seeds))
+        self._start, self._ended = start, self._restarts
 
     def reseed(self, seeds: list[int]) -> None:
         self.vector.close()
         self.vector = self._start(seeds)
 
+    def _reset(self) -> tuple[list[np.ndarray], Any]:
+        observation, info = self.vector.reset()
+        self._ended = np.zeros_like(self._restarts)
+        return self._arrays(observation), info
+
+    def _step(self, actions: list[np.ndarray]) -> tuple[Any, ...]:
+        observation, *signals, info = self.vector.step(*actions)
+        arrays = self._arrays(observation)
+        if (which := self._restarts & ~self._ended).any():
+            # A partial reset returns only the rows that it has reset.
+            observation, fresh = self.vector.reset(options={"reset_mask": which})
+            pairs = [*zip(arrays, self._arrays(observation), strict=True)]
+            pairs += [(info[name], fresh[name]) for name in info.keys() & {"reward", "lives"}]
+            for rows, new in pairs:
+                rows[fresh["env_id"]] = new
+            signals = [x * ~which for x in signals]
+        self._ended = signals[1] | signals[2]
+        return arrays, *signals, info
+
+    def _arrays(self, observation: Any) -> list[np.ndarray]:
+        return jax.tree.leaves(arranged(self.spec.observation, observation))
+
 
 class _AtariPool(_Pool):
-    """An episode is a whole game with its raw score, whatever the learner is shown."""
+    """An episode is a whole game with its raw score, whatever the learner is shown.
 
-    def __init__(self, start: Any, spec: Any, seeds: list[int], counts_lives: bool) -> None:
+    With `fires`, the action after a lost life is FIRE, without which Breakout serves no ball.
+    """
+
+    def __init__(
+        self, start: Any, spec: Any, seeds: list[int], counts_lives: bool, fires: bool
+    ) -> None:
         super().__init__(start, spec, seeds)
-        self._counts_lives, self._lives = counts_lives, np.zeros(len(seeds), np.int32)
+        self._counts_lives, self._fires = counts_lives, fires
+        self._lives, self._life_lost = np.zeros(len(seeds), np.int32), np.zeros(len(seeds), bool)
+
+    def _step(self, actions: list[np.ndarray]) -> tuple[Any, ...]:
+        return super()._step([np.where(self._life_lost & self._fires, _FIRE, *actions)])
 
     def _timestep(
-        self, observation: Any, reward: Any, terminated: Any, truncated: Any, info: Any
+        self, arrays: Any, reward: Any, terminated: Any, truncated: Any, info: Any
     ) -> TimeStep:
         is_over = (terminated | truncated) & (info["terminated"] == 1)
-        timestep = super()._timestep(observation, reward, terminated | is_over, truncated, info)
-        life_lost = (info["lives"] < self._lives) & ~timestep.first & self._counts_lives
+        timestep = super()._timestep(arrays, reward, terminated | is_over, truncated, info)
+        self._life_lost = (info["lives"] < self._lives) & ~timestep.first & self._counts_lives
         self._lives = info["lives"]
-        return timestep._replace(score=info["reward"], life_lost=life_lost)
+        return timestep._replace(score=info["reward"], life_lost=self._life_lost)
 
 
 class _ProcgenPool(_Pool):
@@ -96,6 +142,6 @@ class _ProcgenPool(_Pool):
     """
 
     def _timestep(
-        self, observation: Any, reward: Any, terminated: Any, truncated: Any, info: Any
+        self, arrays: Any, reward: Any, terminated: Any, truncated: Any, info: Any
     ) -> TimeStep:
-        return super()._timestep(observation, reward, terminated | truncated, truncated, info)
+        return super()._timestep(arrays, reward, terminated | truncated, truncated, info)

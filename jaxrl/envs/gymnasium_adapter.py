@@ -8,18 +8,28 @@ from functools import partial
 from typing import Any
 
 import gymnasium
-from gymnasium.vector import SyncVectorEnv
+import numpy as np
 
 from jaxrl.core.errors import ConfigError, one_line, unknown
 from jaxrl.core.records import HostEnv, Pool
-from jaxrl.envs.subprocesses import SubprocessVectorEnv, pickled
-from jaxrl.envs.vector import VectorPool, spec_of
+from jaxrl.core.spaces import Spec
+from jaxrl.envs.gymnasium_group import Group, exits_as_error, layers, shared_instance
+from jaxrl.envs.gymnasium_spaces import spec_of
+from jaxrl.envs.subprocesses import SubprocessGroup, pickled
+from jaxrl.envs.vector import VectorPool
+
+_MOST_ENVS = 2**16  # on one host; each is a Python object, and they step one after another
+
+# What a wrapper calls its running statistics, and the setting that keeps such with the policy.
+_STATISTICS = {"obs_rms": "normalize_observations", "return_rms": "normalize_returns"}
 
 
 class GymnasiumEnv(HostEnv):
     """`options` go to `gymnasium.make`, or to the user's function."""
 
-    def __init__(self, source: Any, options: Mapping[str, Any], num_workers: int) -> None:
+    def __init__(
+        self, source: Any, options: Mapping[str, Any], num_workers: int, version: int
+    ) -> None:
         if not (isinstance(source, str) or callable(source)):
             raise ConfigError(
                 f"env is {source}, but each of num_envs needs its own; pass a function that "
@@ -28,10 +38,37 @@ class GymnasiumEnv(HostEnv):
         self._build = partial(_maker(source) if isinstance(source, str) else source, **options)
         self._num_workers = num_workers
         self._pickled = pickled(self._build) if num_workers else b""
+        with contextlib.closing(sample := self._sample()):
+            self.spec = spec_of(sample.observation_space, sample.action_space, version)
+            _warn_of_statistics(sample)
+        self._first = sample.unwrapped
+
+    def check_count(self, count: int) -> None:
+        if count > _MOST_ENVS:
+            raise ConfigError(
+                f"a host would step {count:,} Gymnasium environments, and the most is "
+                f"{_MOST_ENVS:,}; lower num_envs or num_test_envs"
+            )
+        if count > max(1, self._num_workers):
+            with contextlib.closing(self._sample()) as second:
+                if second.unwrapped is self._first:
+                    raise shared_instance()
+
+    def open(self, seeds: list[int]) -> Pool:
+        group: Any
+        if self._num_workers and not self.render_mode:
+            group = SubprocessGroup(self._pickled, len(seeds), self._num_workers)
+        else:
+            group = Group(self._build_rendering if self.render_mode else self._build, len(seeds))
+        return _Pool(group, self.spec, seeds)
+
+    def _sample(self) -> gymnasium.Env:
         try:
-            sample = self._build()
+            with exits_as_error():
+                sample = self._build()
         except Exception as error:
-            fix = f"check env_options {dict(options)}" if options else "see the cause"
+            options = self._build.keywords
+            fix = f"check env_options {options}" if options else "see the cause"
             raise ConfigError(f"env could not be built ({one_line(error)}); {fix}") from error
         if not isinstance(sample, gymnasium.Env):
             if isinstance(sample, gymnasium.vector.VectorEnv):
@@ -40,18 +77,7 @@ class GymnasiumEnv(HostEnv):
                 f"env returned a {type(sample).__name__}, but must return one gymnasium.Env; "
                 "jaxrl makes num_envs of them"
             )
-        with contextlib.closing(sample):
-            self.spec = spec_of(sample.observation_space, sample.action_space)
-
-    def open(self, seeds: list[int]) -> Pool:
-        vector: Any
-        if self.render_mode:
-            vector = SyncVectorEnv([self._build_rendering] * len(seeds))
-        elif self._num_workers:
-            vector = SubprocessVectorEnv(self._pickled, len(seeds), self._num_workers)
-        else:
-            vector = SyncVectorEnv([self._build] * len(seeds))
-        return VectorPool(vector, self.spec, len(seeds), seeds)
+        return sample
 
     def _build_rendering(self) -> gymnasium.Env:
         """A user's function may set the mode itself, and take no argument."""
@@ -60,6 +86,37 @@ class GymnasiumEnv(HostEnv):
         env.close()
         with warnings.catch_warnings(action="ignore"):  # that it lacks the mode, which shows later
             return self._build(render_mode=self.render_mode)
+
+
+class _Pool(VectorPool):
+    def __init__(self, group: Any, spec: Spec, seeds: list[int]) -> None:
+        super().__init__(group, spec, len(seeds))
+        self._seeds = seeds
+
+    def reseed(self, seeds: list[int]) -> None:
+        self._seeds = seeds
+
+    def _reset(self) -> tuple[list[np.ndarray], None]:
+        return self.vector.reset(self._seeds), None
+
+    def _step(self, actions: list[np.ndarray]) -> tuple[Any, ...]:
+        arrays, signals = self.vector.step(actions, self._restarts)
+        return arrays, signals[:, 0], signals[:, 1] != 0, signals[:, 2] != 0, None
+
+
+def _warn_of_statistics(env: gymnasium.Env) -> None:
+    for layer in layers(env):
+        for name in vars(layer).keys() & _STATISTICS if _is_learning(layer) else ():
+            warnings.warn(
+                f"env's {type(layer).__name__} wrapper keeps running statistics, which start "
+                "afresh in evaluation and on resuming, and are not in an export; take it off, and "
+                f"set {_STATISTICS[name]} = true",
+                stacklevel=2,
+            )
+
+
+def _is_learning(layer: gymnasium.Env) -> bool:
+    return getattr(layer, "update_running_mean", True)
 
 
 def _maker(name: str) -> Callable[..., gymnasium.Env]:

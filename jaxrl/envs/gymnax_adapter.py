@@ -1,18 +1,17 @@
 """gymnax environments, resetting on the step after an episode ends."""
 
-from collections.abc import Mapping
+import math
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
-from gymnax.environments import spaces
 from gymnax.environments.environment import Environment
 from jaxtyping import Array, PRNGKeyArray, PyTree
 
 from jaxrl.core.errors import ConfigError, one_line
 from jaxrl.core.records import TimeStep
-from jaxrl.core.spaces import Box, Discrete, MultiDiscrete, Space, Spec
+from jaxrl.core.spaces import Box, Nested, Spec
+from jaxrl.envs.gymnax_spaces import action_space_of, observation_space_of, plain
 from jaxrl.kernels.loops import with_bounded_loops
 from jaxrl.kernels.sparse import replace_rows, select
 from jaxrl.kernels.threefry import STANDARD
@@ -20,34 +19,58 @@ from jaxrl.kernels.threefry import STANDARD
 # Games whose step has a `while_loop`, and its most passes. Asterix tries seven slots.
 _MOST_PASSES = {"gymnax.environments.minatar.asterix": 7}
 
+# Tasks whose step limit is part of the task, so that nothing follows it.
+_FINITE_HORIZONS = {
+    "gymnax.environments.bsuite.discounting_chain",
+    "gymnax.environments.minatar.freeway",
+    "gymnax.environments.misc.bernoulli_bandit",
+    "gymnax.environments.misc.gaussian_bandit",
+    "gymnax.environments.misc.meta_maze",
+    "gymnax.environments.misc.point_robot",
+}
+
+
+def is_plain(env: Any) -> bool:
+    """Whether `step_env` and `reset_env` are all there is. A wrapper would forward those."""
+    return all(
+        getattr(type(env), name, None) is getattr(Environment, name) and name not in vars(env)
+        for name in ("step", "reset")
+    )
+
 
 class GymnaxEnv:
-    """The `CompiledEnv` of one gymnax environment."""
+    """The `CompiledEnv` of one gymnax environment. With `version` 1 it takes wrappers too."""
 
     draws_ahead = False  # Its state may be far larger than a row of the rollout.
 
-    def __init__(self, env: Any, params: Any) -> None:
-        self.env, self.params = env, params
-        # A wrapper changes `step` and `reset` but forwards `step_env` and `reset_env`, so to
-        # call those would bypass it without a word.
-        self._is_plain = all(
-            getattr(type(env), name, None) is getattr(Environment, name)
-            for name in ("step", "reset")
+    def __init__(self, env: Any, params: Any, version: int) -> None:
+        self.env, self.params, self._is_plain = env, params, is_plain(env)
+        self._has_horizon = version > 1 and any(
+            base.__module__ in _FINITE_HORIZONS for base in type(self._innermost).__mro__
         )
-        action = _action_space(env.action_space(params))
-        blank = jax.ShapeDtypeStruct(action.shape, action.dtype)
+        self.most_steps = getattr(params, "max_steps_in_episode", math.inf)
+        action = action_space_of(env.action_space(params), version)
+        parts = action.parts if isinstance(action, Nested) else action
+        blank = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), parts)
         try:
             self._state_shapes, observation = jax.eval_shape(self._first_step, blank)
+        except ConfigError:
+            raise
         except Exception as error:
             raise ConfigError(
                 f"env fails on its first reset and step ({one_line(error)}); check env_options, "
-                "and that it follows the interface of gymnax 1.1"
+                f"and that {type(env).__name__} follows the interface of gymnax 1.1"
             ) from error
-        self.spec = Spec(_observation_space(observation, env.observation_space(params)), action)
+        declared = env.observation_space(params)
+        self.spec = Spec(observation_space_of(observation, declared, version), action, version)
         # MinAtar's floats are all 0 or 1. A rollout of booleans is a quarter of the size, and
         # `encode` turns them back before any network sees them.
         is_minatar = type(env).__module__.startswith("gymnax.environments.minatar.")
         self._stored = Box(observation.shape, "bool") if is_minatar else self.spec.observation
+
+    @property
+    def _innermost(self) -> Any:
+        return self.env
 
     def reset(self, keys: PRNGKeyArray) -> tuple[PyTree, TimeStep]:
         return jax.vmap(self._reset)(keys)
@@ -85,8 +108,12 @@ class GymnaxEnv:
         else:
             _, state, reward, terminated, truncated, info = self.env.step(*arguments)
             observation = info["final_observation"]
+        return state, self._timestep(observation, reward, terminated, truncated)
+
+    def _timestep(self, observation: Any, reward: Any, terminated: Any, truncated: Any) -> TimeStep:
         terminated, truncated = (jnp.asarray(x, bool).reshape(()) for x in (terminated, truncated))
-        return state, TimeStep(
+        terminated = terminated | truncated if self._has_horizon else terminated
+        return TimeStep(
             observation=observation,
             reward=jnp.asarray(reward, jnp.float32).reshape(()),
             first=jnp.array(False),
@@ -96,60 +123,18 @@ class GymnaxEnv:
 
     def _first_step(self, action: Array) -> tuple[PyTree, PyTree]:
         key = jax.random.key(0, impl=STANDARD)
-        before = jax.tree.map(jnp.asarray, self._raw_reset(key))
+        observation, state = self._raw_reset(key)
+        before = jax.tree.map(jnp.asarray, (plain(observation), state))
         state, timestep = self._raw_step(before[1], action, key)
         # Where `reset_env` writes 0 and `step_env` 0.5, the field is a float.
-        observation, state = select(timestep.first, before, (timestep.observation, state))
-        return state, _plain(observation)
+        observation, state = select(timestep.first, before, (plain(timestep.observation), state))
+        return state, observation
 
     def _typed(self, state: PyTree, timestep: TimeStep) -> tuple[PyTree, TimeStep]:
         """Give resets and steps the same types, as loops and branches require."""
         state, observation = jax.tree.map(
             lambda like, x: jnp.asarray(x, like.dtype),
             (self._state_shapes, self._stored),
-            (state, _plain(timestep.observation)),
+            (state, plain(timestep.observation)),
         )
         return state, timestep._replace(observation=observation)
-
-
-def _plain(observation: PyTree) -> PyTree:
-    """The observation in built-in containers, which a run folder can describe."""
-    if isinstance(observation, Mapping):
-        return {name: _plain(part) for name, part in observation.items()}
-    if isinstance(observation, tuple | list):
-        return tuple(_plain(part) for part in observation)
-    return observation
-
-
-def _action_space(space: Any) -> Space:
-    if isinstance(space, spaces.Discrete) and space.n > 0:
-        return Discrete(int(space.n))
-    parts = space.spaces if isinstance(space, spaces.Tuple) else ()
-    if parts and all(isinstance(part, spaces.Discrete) and part.n > 0 for part in parts):
-        return MultiDiscrete.of([part.n for part in parts])
-    if isinstance(space, spaces.Box) and jnp.issubdtype(space.dtype, jnp.floating):
-        return Box.bounded(np.atleast_1d(space.shape), space.low, space.high)
-    raise ConfigError(
-        f"env has the unsupported action space {' '.join(repr(space).split())}; wrap it so that "
-        "its actions are one Discrete, a Tuple of them, or one Box of floats"
-    )
-
-
-def _observation_space(observation: PyTree, declared: Any) -> PyTree:
-    """Shapes come from a real observation. The declared space only tells what is discrete."""
-    parts = getattr(declared, "spaces", None)
-    if isinstance(observation, dict):
-        parts = parts if isinstance(parts, Mapping) else {}
-        return {name: _observation_space(x, parts.get(name)) for name, x in observation.items()}
-    if isinstance(observation, tuple):
-        parts = dict(enumerate(parts or ()))
-        return tuple(_observation_space(x, parts.get(i)) for i, x in enumerate(observation))
-    if not isinstance(observation, jax.ShapeDtypeStruct):
-        raise ConfigError(
-            f"env gives observations of the unsupported type {type(observation).__name__}; make "
-            "them an array, or a dict or tuple of arrays"
-        )
-    if isinstance(declared, spaces.Discrete) and observation.shape == ():
-        return Discrete(int(declared.n))
-    # Learning is in float32, even in JAX's 64-bit mode.
-    return Box(observation.shape, observation.dtype.name.replace("float64", "float32"))

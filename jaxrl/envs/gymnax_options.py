@@ -12,10 +12,11 @@ import numpy as np
 
 from jaxrl.core.errors import ConfigError, one_line, unknown
 from jaxrl.core.settings import checked
-from jaxrl.envs.gymnax_adapter import GymnaxEnv
+from jaxrl.envs.gymnax_adapter import GymnaxEnv, is_plain
+from jaxrl.envs.gymnax_wrappers import WrappedEnv
 
 
-def make_gymnax_env(env: Any, options: Mapping[str, Any]) -> GymnaxEnv:
+def make_gymnax_env(env: Any, options: Mapping[str, Any], version: int) -> GymnaxEnv:
     """`env` is a gymnax name, a gymnax environment, or the pair that `gymnax.make` returns."""
     # Constructors and spaces make arrays, which must be concrete even inside a user's `jit`.
     with jax.core.eval_context():
@@ -31,7 +32,8 @@ def make_gymnax_env(env: Any, options: Mapping[str, Any]) -> GymnaxEnv:
                 "Gymnasium environment"
             )
         params = env.default_params if params is None else params
-        return GymnaxEnv(env, _with_options(params, options, arguments))
+        kind = WrappedEnv if version > 1 and not is_plain(env) else GymnaxEnv
+        return kind(env, _with_options(params, options, arguments), version)
 
 
 def _constructor_arguments(name: str) -> list[str]:

@@ -6,8 +6,10 @@ also has to fork, which can deadlock beside JAX's threads, or else to run the us
 
 import contextlib
 import multiprocessing
+import os
 import subprocess
 import sys
+import threading
 import time
 import traceback
 from collections.abc import Callable
@@ -16,15 +18,22 @@ from typing import Any
 
 import cloudpickle
 import numpy as np
-from gymnasium.vector import SyncVectorEnv
 
 from jaxrl.core.errors import ConfigError, one_line
+from jaxrl.core.exits import STOP_SIGNALS
+from jaxrl.envs.gymnasium_group import Arrays, Group
 
 _SECONDS_TO_CLOSE = 2.0
-_START = (
-    "import sys; sys.path[:] = sys.argv[2:]; "
-    "from jaxrl.envs.subprocesses import serve; serve(int(sys.argv[1]))"
-)
+# A scheduler signals every process of a job, and the parent needs its workers until it has saved.
+# Unlike SIG_IGN, a handler is not passed on to an environment's own children.
+_START = """
+import signal, sys
+for name in sys.argv[2].split():
+    signal.signal(getattr(signal, name), lambda *_: None)
+sys.path[:] = sys.argv[3:]
+from jaxrl.envs.subprocesses import serve
+serve(int(sys.argv[1]))
+"""
 
 
 def pickled(build: Callable[[], Any]) -> bytes:
@@ -37,19 +46,20 @@ def pickled(build: Callable[[], Any]) -> bytes:
         ) from error
 
 
-class SubprocessVectorEnv:
+class SubprocessGroup:
     """`count` environments, in the same order and with the same results as in one process."""
 
     def __init__(self, build: bytes, count: int, num_workers: int) -> None:
         self._shares = np.array_split(np.arange(count), min(num_workers, count))
         self._workers: list[tuple[subprocess.Popen[bytes], Connection]] = []
+        arguments = [" ".join(STOP_SIGNALS), *map(str, sys.path)]
         try:
             for _ in self._shares:
                 ours, theirs = multiprocessing.Pipe()
                 with theirs:
                     # In a session of its own, a terminal's Ctrl-C reaches only this process.
                     process = subprocess.Popen(
-                        [sys.executable, "-c", _START, str(theirs.fileno()), *map(str, sys.path)],
+                        [sys.executable, "-c", _START, str(theirs.fileno()), *arguments],
                         stdin=subprocess.DEVNULL,
                         pass_fds=[theirs.fileno()],
                         start_new_session=True,
@@ -60,16 +70,13 @@ class SubprocessVectorEnv:
             self.close()
             raise
 
-    def reset(self, seed: Any = None, options: Any = None) -> tuple[Any, None]:
-        """From seeds, or else only where `options` has a "reset_mask"."""
-        if options is None:
-            requests: list[Any] = [("reset", [seed[i] for i in share]) for share in self._shares]
-        else:
-            requests = [("restart", options["reset_mask"][share]) for share in self._shares]
-        return _join(self._ask(requests)), None
+    def reset(self, seeds: list[int]) -> Arrays:
+        return _join(self._ask([("reset", ([seeds[i] for i in x],)) for x in self._shares]))
 
-    def step(self, action: np.ndarray) -> tuple[Any, ...]:
-        return *_join(self._ask([("step", action[share]) for share in self._shares])), None
+    def step(self, actions: Arrays, restarts: np.ndarray) -> tuple[Arrays, np.ndarray]:
+        requests = [("step", ([x[i] for x in actions], restarts[i])) for i in self._shares]
+        arrays, signals = zip(*self._ask(requests), strict=True)
+        return _join(arrays), np.concatenate(signals)
 
     def close(self) -> None:
         """Another thread may be waiting for a step. It gets the error of a dead worker."""
@@ -115,38 +122,35 @@ def _answer(process: "subprocess.Popen[bytes]", pipe: Connection) -> Any:
     raise error
 
 
-def _join(parts: list[Any]) -> Any:
-    if isinstance(parts[0], dict):
-        return {name: _join([part[name] for part in parts]) for name in parts[0]}
-    if isinstance(parts[0], tuple):
-        return tuple(_join(list(same)) for same in zip(*parts, strict=True))
-    return np.concatenate(parts)
+def _join(parts: Any) -> Arrays:
+    return [np.concatenate(same) for same in zip(*parts, strict=True)]
 
 
 def serve(handle: int) -> None:
     """Answer requests until told to close, or until the parent is gone."""
-    pipe, vector = Connection(handle), None
-    latest: Any = None  # observations
+    threading.Thread(target=_leave_with, args=(os.getppid(),), daemon=True).start()
+    pipe, group = Connection(handle), None
     with contextlib.suppress(EOFError, OSError):
         while (request := pipe.recv())[0] != "close":
-            command, argument = request
-            answer: Any = None
-            failure = None
+            command, arguments = request
+            answer = failure = None
             try:
-                if vector is None:
-                    vector = SyncVectorEnv([cloudpickle.loads(argument[0])] * argument[1], False)
-                elif command == "reset":
-                    answer = latest = vector.reset(seed=argument)[0]
-                elif command == "restart":
-                    mask = {"reset_mask": argument}
-                    answer = vector.reset(options=mask)[0] if argument.any() else latest
+                if group is None:
+                    group = Group(cloudpickle.loads(arguments[0]), arguments[1])
                 else:
-                    answer = vector.step(argument)[:4]
-                    latest = answer[0]
+                    answer = getattr(group, command)(*arguments)
             except Exception as error:
                 failure = traceback.format_exc()
                 with contextlib.suppress(Exception):
                     answer = cloudpickle.dumps(error)
             pipe.send((answer, failure))
-    if vector is not None:
-        vector.close()
+    if group is not None:
+        group.close()
+
+
+def _leave_with(parent: int) -> None:
+    """A worker whose environment hangs would never see its pipe close."""
+    while os.getppid() == parent:
+        time.sleep(1)
+    time.sleep(_SECONDS_TO_CLOSE)
+    os._exit(1)

@@ -85,6 +85,7 @@ class Agent(Generic[ConfigT]):
         self.optimizer = build_optimizer(config, parts.optimizer)
         self._bytes_per_row = activation_bytes(self.network, self.spec)
         self.microbatch_size = microbatch_size(config, self._bytes_per_row)
+        self._return_gamma = config.return_gamma + (config.return_gamma == 0) * config.gamma
 
     @property
     def sequence_length(self) -> int:
@@ -97,8 +98,9 @@ class Agent(Generic[ConfigT]):
         return self._bytes_per_row * length * width_of(length, rows // length, self.microbatch_size)
 
     def init(self, key: PRNGKeyArray) -> LearnerState:
-        def init_statistics(space: Space) -> RunningStatistics | None:
-            return RunningStatistics.init(space.shape) if isinstance(space, Box) else None
+        def init_statistics(space: Any) -> RunningStatistics | None:
+            has_scale = isinstance(space, Box) and space.holds != "bits"
+            return RunningStatistics.init(space.shape) if has_scale else None
 
         weights, statistics = init_weights(self.network, self.spec, key), None
         if self.config.normalize_observations:
@@ -127,7 +129,7 @@ class Agent(Generic[ConfigT]):
         action = distribution.sample(key)
         so_far = carry.discounted_return
         if self.config.normalize_returns:
-            so_far = jnp.where(timestep.first, 0, self.config.gamma * so_far + timestep.reward)
+            so_far = jnp.where(timestep.first, 0, self._return_gamma * so_far + timestep.reward)
         extras = Extras(distribution.log_prob(action), value, so_far, feedback)
         return action, Carry(memory, so_far, policy._kept_action(action)), extras
 
@@ -137,7 +139,7 @@ class Agent(Generic[ConfigT]):
         """The rewards to learn from, scaled by statistics that already include them."""
         rewards, gamma = trajectory.reward, self.config.gamma
         if state.return_statistics is not None:
-            returns = gamma * trajectory.extras.discounted_return + rewards
+            returns = self._return_gamma * trajectory.extras.discounted_return + rewards
             statistics = state.return_statistics.update(
                 returns, trajectory.valid, axis_name=self.axis_name
             )

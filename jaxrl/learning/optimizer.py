@@ -34,6 +34,9 @@ def build_optimizer(
     if config.optimizer == "adam":
         step = optax.adam(rate, eps=config.optimizer_eps)
     else:
-        step = optax.rmsprop(rate, decay=0.99, eps=config.optimizer_eps, eps_in_sqrt=False)
+        is_old = config.rmsprop_form == "tensorflow"
+        step = optax.rmsprop(
+            rate, 0.99, config.optimizer_eps, initial_scale=float(is_old), eps_in_sqrt=is_old
+        )
     # One flat vector takes a few large operations, where a tree takes several per layer.
     return optax.flatten(optax.chain(clip, step))

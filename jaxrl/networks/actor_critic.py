@@ -13,7 +13,7 @@ from jaxrl.networks.cores import Core, blank_memory
 from jaxrl.networks.interface import Inputs, Network, Outputs
 from jaxrl.networks.layers import Linear
 from jaxrl.networks.mazes import MazeCNN
-from jaxrl.ops.distributions import Distribution
+from jaxrl.ops.distributions import DiagonalGaussian, Distribution, Hybrid
 
 
 class ActorCritic(Network):
@@ -61,9 +61,12 @@ class FeedForward(Network):
         def forward(observations: PyTree) -> Outputs:
             policy, value = self.module(observations)
             if not isinstance(policy, Distribution):
-                policy = distribution_of(self, policy, self.action_space)
+                policy = distribution_of(self, policy, self.action_space, is_in_units=True)
             # A shared `log_std` needs a row per frame before the frames are unfolded.
-            policy = jax.tree.map(lambda x: jnp.broadcast_to(x, policy[0].shape), policy)
+            if isinstance(policy, DiagonalGaussian | Hybrid):
+                policy = policy._replace(
+                    log_std=jnp.broadcast_to(policy.log_std, policy.mean.shape)
+                )
             return Outputs(policy, value[:, 0] if value.shape[1:] == (1,) else value)
 
         return carry, _over_frames(forward, inputs)

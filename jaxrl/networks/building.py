@@ -1,6 +1,7 @@
 """From settings, or a user's module, to a checked `Network`."""
 
 import math
+import warnings
 from typing import Any
 
 import flax.linen as nn
@@ -14,13 +15,21 @@ from jaxrl.core.config import BaseConfig
 from jaxrl.core.errors import ConfigError, one_line
 from jaxrl.core.spaces import Box, Codes, Spec
 from jaxrl.kernels.forms import forced
-from jaxrl.networks.actions import form_of
+from jaxrl.networks.actions import form_of, is_far_from_unit
 from jaxrl.networks.actor_critic import ActorCritic, FeedForward
 from jaxrl.networks.attention import Attention, as_images
 from jaxrl.networks.interface import Inputs, Network
 from jaxrl.networks.mazes import MazeCNN
 from jaxrl.networks.policy import Policy, encode
-from jaxrl.networks.torsos import MLP, ImpalaCNN, MinAtarCNN, NatureCNN, channels_last
+from jaxrl.networks.torsos import (
+    MLP,
+    ImpalaCNN,
+    MinAtarCNN,
+    NatureCNN,
+    PerImage,
+    channels_last,
+    with_channels,
+)
 
 _FORMS = "return features [N, F] or a pair (logits or mean [N, A], value [N])"
 
@@ -51,6 +60,13 @@ def build_network(config: BaseConfig, spec: Spec, module: nn.Module | None = Non
             "network has its own heads; make it return features, or set recurrent = 'none'"
         )
     _check_outputs(network, spec)
+    if is_far_from_unit(spec.action) and not isinstance(network, ActorCritic):
+        warnings.warn(
+            "network has its own heads, so its mean is in the environment's units, and the action "
+            f"bounds of {spec.action} are not near -1 and 1; scale its mean and deviation to them, "
+            "or have it return features so that jaxrl does",
+            stacklevel=2,
+        )
     return network
 
 
@@ -110,18 +126,29 @@ def _named_torso(config: BaseConfig, spec: Spec) -> nn.Module:
                 f"{spec.observation}; use network = 'mlp'"
             )
         return MazeCNN(config.hidden_sizes, dtype=dtype)
-    shape = spec.observation.shape if isinstance(spec.observation, Box) else ()
-    if len(shape) == 3 and name != "minatar_cnn":
-        shape = jax.eval_shape(lambda: channels_last(spec.blank_observation(1))).shape[1:]
-    least = _SMALLEST_IMAGE[name]
-    if len(shape) != 3 or min(shape[:2]) < least:
+    cnn: nn.Module = NatureCNN(dtype=dtype) if name == "nature_cnn" else ImpalaCNN(dtype=dtype)
+    if name == "minatar_cnn":
+        cnn = MinAtarCNN(config.hidden_sizes, activation, dtype=dtype)
+    seen = jax.eval_shape(lambda: encode(spec, spec.blank_observation(1)))
+    images = tuple(i for i, x in enumerate(jax.tree.leaves(seen)) if _is_image_for(name, x))
+    if not images:
+        least = _SMALLEST_IMAGE[name]
         raise ConfigError(
             f"network = {name!r} needs [height, width, channels] observations of at least "
             f"{least}x{least}, but this environment gives {spec.observation}; use network = 'mlp'"
         )
-    if name == "minatar_cnn":
-        return MinAtarCNN(config.hidden_sizes, activation, dtype=dtype)
-    return NatureCNN(dtype=dtype) if name == "nature_cnn" else ImpalaCNN(dtype=dtype)
+    if getattr(seen, "ndim", 0) == 4:
+        return cnn
+    return PerImage(cnn, MLP(config.hidden_sizes, activation, dtype=dtype), images)
+
+
+def _is_image_for(network: str, batch: Any) -> bool:
+    """Three axes are an image whatever they hold. Two or four are one if they hold pixels."""
+    if not (batch.ndim == 4 or (batch.ndim in (3, 5) and batch.dtype == jnp.uint8)):
+        return False
+    batch = jax.eval_shape(with_channels, batch)
+    shape = (batch if network == "minatar_cnn" else jax.eval_shape(channels_last, batch)).shape
+    return min(shape[1:3]) >= _SMALLEST_IMAGE[network]
 
 
 def _around_torso(config: BaseConfig, spec: Spec, torso: nn.Module) -> Network:

@@ -1,6 +1,6 @@
 """A network with its weights and its normaliser: everything needed to act."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -9,7 +9,7 @@ from flax import struct
 from jaxtyping import Array, ArrayLike, PRNGKeyArray, PyTree
 
 from jaxrl.core.errors import ConfigError
-from jaxrl.core.spaces import ACTION_MASK, Codes, Discrete, Space, Spec
+from jaxrl.core.spaces import ACTION_MASK, Box, Codes, Discrete, MultiDiscrete, Spec, arranged
 from jaxrl.networks.actions import as_features, with_mask
 from jaxrl.networks.attention import Attention
 from jaxrl.networks.interface import Inputs, Network, Outputs
@@ -45,8 +45,8 @@ class Policy:
         *,
         greedy: bool = False,
         reward: ArrayLike = 0.0,
-    ) -> tuple[Array, PyTree]:
-        """The action for one observation, within the action space's bounds, and the next carry.
+    ) -> tuple[Any, PyTree]:
+        """The action for one observation, in the environment's own space, and the next carry.
 
         `reward` came with the observation. Of the built-in networks, only `attention` reads it.
         """
@@ -110,8 +110,10 @@ class Policy:
         return jax.tree.map(lambda x: x[0], carry), jax.tree.map(lambda x: x[0, 0], outputs)
 
     def _checked(self, observation: PyTree) -> PyTree:
-        def check(space: Space, x: Array) -> Array:
-            x = jnp.asarray(x)
+        def check(space: Any, x: Any) -> Array:
+            # JAX would wrap a NumPy int64 around to 32 bits on its way to a float.
+            is_numpy = isinstance(x, np.ndarray | np.generic)
+            x = jnp.asarray(x.astype(space.dtype) if is_numpy else x)
             if x.shape != space.shape:
                 raise ConfigError(
                     f"observation has shape {x.shape}, but the policy takes one of shape "
@@ -119,7 +121,8 @@ class Policy:
                 )
             return x
 
-        return jax.tree.map(check, self.spec.observation, observation)
+        spaces = self.spec.observation
+        return jax.tree.map(check, spaces, arranged(spaces, observation))
 
 
 def feedback_of(action: Array | None, reward: ArrayLike, first: Array) -> Array | None:
@@ -134,17 +137,31 @@ def encode(
 ) -> PyTree:
     """What a network sees: discrete entries one-hot, and arrays normalised if asked."""
 
-    def encode_array(
-        space: Space | Codes, x: Array, running: RunningStatistics | None = None
-    ) -> Array:
+    def encode_array(space: Any, x: Array, running: RunningStatistics | None = None) -> Array:
         if isinstance(space, Discrete):
-            return jax.nn.one_hot(x, space.size, dtype=jnp.float32)
+            return jax.nn.one_hot(x.astype(jnp.int32) - space.start, space.size, dtype=jnp.float32)
+        if isinstance(space, MultiDiscrete):
+            return _one_hot(space, x.astype(jnp.int32))
         if isinstance(space, Codes) and not getattr(network, "_takes_codes", False):
             parts = [x[..., i, None] == np.arange(size) for i, size in enumerate(space.sizes)]
             return jnp.concatenate(parts, -1, jnp.float32)
-        if running is None:
-            return x.astype(space.dtype)
-        return running.normalize(x.astype(jnp.float32), limit=OBSERVATION_LIMIT)
+        if running is not None:
+            return running.normalize(x.astype(jnp.float32), limit=OBSERVATION_LIMIT)
+        # Every torso takes uint8 with several axes for pixels.
+        return x.astype(
+            jnp.int32 if isinstance(space, Box) and space.holds == "counts" else space.dtype
+        )
 
     trees = (observation,) if statistics is None else (observation, statistics)
     return jax.tree.map(encode_array, spec.observation, *trees)
+
+
+def _one_hot(space: MultiDiscrete, x: Array) -> Array:
+    """A board of like cells gets a channel per option. Otherwise, all options are in one row."""
+    x = x - np.reshape(space.starts, space.shape) if space.starts else x
+    if len(space.shape) > 1 and len(set(space.sizes)) == 1:
+        return jax.nn.one_hot(x, space.sizes[0], dtype=jnp.float32)
+    flat = x.reshape(*x.shape[: x.ndim - len(space.shape)], len(space.sizes))
+    starts = jnp.repeat(np.cumsum(space.sizes) - space.sizes, np.array(space.sizes))
+    spread = jnp.repeat(flat, np.array(space.sizes), -1)
+    return (spread + starts == jnp.arange(space.size)).astype(jnp.float32)

@@ -7,6 +7,7 @@ from functools import partial
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+from jax import lax
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float, PyTree
 
@@ -24,7 +25,7 @@ class MLP(nn.Module):
     @nn.compact
     def __call__(self, observations: PyTree) -> Float[Array, "N F"]:
         arrays = [to_float(x, self.dtype) for x in jax.tree.leaves(observations)]
-        x = jnp.concatenate([x.reshape(len(x), -1) for x in arrays], axis=-1)
+        x = jnp.concatenate([x.reshape(len(x), x.size // len(x)) for x in arrays], axis=-1)
         for index, size in enumerate(self.hidden_sizes):
             x = self.activation(Linear(size, GAIN, name=f"dense_{index}")(x))
         return x
@@ -79,6 +80,32 @@ class ImpalaCNN(nn.Module):
                 x = x + conv(name=f"block_{stage}_{block}_outer")(nn.relu(inner))
         x = nn.relu(x).reshape(len(x), -1)
         return nn.relu(Linear(self.features, None, name="dense")(x))
+
+
+class PerImage(nn.Module):
+    """A copy of `cnn` for each array that is an image, and `mlp` for all the others, joined."""
+
+    cnn: nn.Module
+    mlp: nn.Module
+    images: tuple[int, ...]  # their places among the observation's arrays
+
+    @nn.compact
+    def __call__(self, observations: PyTree) -> Float[Array, "N F"]:
+        arrays = jax.tree.leaves(observations)
+        features = [
+            self.cnn.copy(name=f"cnn_{index}")(with_channels(arrays[index]))
+            for index in self.images
+        ]
+        if others := [x for index, x in enumerate(arrays) if index not in self.images]:
+            features.append(self.mlp(others))
+        return jnp.concatenate(features, -1)
+
+
+def with_channels(images: Array) -> Array:
+    """Grey frames get a channel, and a stack of colour frames has all of theirs last."""
+    if images.ndim == 5:
+        return lax.collapse(jnp.moveaxis(jax.vmap(channels_last)(images), 1, -2), 3)
+    return images[..., None] if images.ndim == 3 else images
 
 
 def channels_last(images: Array) -> Array:

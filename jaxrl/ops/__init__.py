@@ -5,7 +5,7 @@ Row `t` is the step from observation `t` to `t + 1`, so `T` rewards go with `T +
 one. Whatever such a row holds, NaN included, reaches no result and no gradient.
 """
 
-from jaxrl.ops.distributions import Categorical, DiagonalGaussian, MultiCategorical
+from jaxrl.ops.distributions import Categorical, DiagonalGaussian, Hybrid, MultiCategorical
 from jaxrl.ops.losses import (
     clipped_surrogate_loss,
     clipped_value_loss,
@@ -19,6 +19,7 @@ from jaxrl.ops.statistics import RunningStatistics, explained_variance, masked_m
 __all__ = [
     "Categorical",
     "DiagonalGaussian",
+    "Hybrid",
     "MultiCategorical",
     "RunningStatistics",
     "VTrace",

@@ -85,7 +85,40 @@ class DiagonalGaussian(NamedTuple):
         return (0.5 * (jnp.square(z) + jnp.expm1(2 * log_ratio)) - log_ratio).sum(-1)
 
 
-Distribution = Categorical | MultiCategorical | DiagonalGaussian
+class Hybrid(NamedTuple):
+    """`K` choices beside `N` normal variables. An action is one float vector, choices first."""
+
+    logits: Float[Array, "*batch K A"]
+    mean: Float[Array, "*batch N"]
+    log_std: Float[Array, "*#batch N"]
+
+    def sample(self, key: PRNGKeyArray) -> Float[Array, "*batch M"]:
+        (choices, numbers), keys = self._parts, jax.random.split(key)
+        samples = [choices.sample(keys[0]), numbers.sample(keys[1])]
+        return jnp.concatenate(samples, -1, self.mean.dtype)
+
+    def mode(self) -> Float[Array, "*batch M"]:
+        return jnp.concatenate([part.mode() for part in self._parts], -1, self.mean.dtype)
+
+    def log_prob(self, action: Float[Array, "*batch M"]) -> Float[Array, "*batch"]:
+        (choices, numbers), count = self._parts, self.logits.shape[-2]
+        chosen = action[..., :count].astype(jnp.int32)
+        return choices.log_prob(chosen) + numbers.log_prob(action[..., count:])
+
+    def entropy(self) -> Float[Array, "*batch"]:
+        return self._parts[0].entropy() + self._parts[1].entropy()
+
+    def kl_divergence(self, other: "Hybrid") -> Float[Array, "*batch"]:
+        """KL(self || other)."""
+        (choices, numbers), others = self._parts, other._parts
+        return choices.kl_divergence(others[0]) + numbers.kl_divergence(others[1])
+
+    @property
+    def _parts(self) -> tuple[MultiCategorical, DiagonalGaussian]:
+        return MultiCategorical(self.logits), DiagonalGaussian(self.mean, self.log_std)
+
+
+Distribution = Categorical | MultiCategorical | DiagonalGaussian | Hybrid
 
 
 def _expectation(log_p: Array, x: Array) -> Array:

@@ -77,7 +77,7 @@ class RunningStatistics(NamedTuple):
         return RunningStatistics(
             num_samples=total,
             mean=self.mean + share * shift,
-            variance=(1 - share) * (self.variance + share * jnp.square(shift)) + share * variance,
+            variance=(1 - share) * self.variance + share * ((1 - share) * shift * shift + variance),
         )
 
     @property
@@ -93,11 +93,16 @@ class RunningStatistics(NamedTuple):
 def _moments(
     x: Array, valid: Array | None, row_axes: int, axis_name: str | None
 ) -> tuple[Array, Array, Array]:
-    """Count, mean and variance over the leading axes. Two passes, for a mean far from 0."""
+    """Count, mean and variance over the leading axes.
+
+    A second pass corrects the rounding of the first, which is all the variance a constant has.
+    """
     axes = tuple(range(row_axes))
     valid = jnp.ones(x.shape[:row_axes], bool) if valid is None else valid
     x = masked(x, valid).astype(jnp.promote_types(x.dtype, jnp.float32))
     count, total = sum_devices((valid.sum(dtype=x.dtype), x.sum(axes)), axis_name)
     mean = total / jnp.maximum(count, 1)
-    squares = sum_devices(jnp.square(masked(x - mean, valid)).sum(axes), axis_name)
-    return count, mean, squares / jnp.maximum(count, 1)
+    offsets = masked(x - mean, valid)
+    sums = sum_devices((offsets.sum(axes), jnp.square(offsets).sum(axes)), axis_name)
+    error, squares = (x / jnp.maximum(count, 1) for x in sums)
+    return count, mean + error, jnp.maximum(squares - jnp.square(error), 0)

@@ -1,27 +1,24 @@
 """Reading learning curves from run folders, live ones too, and naming what differs among them."""
 
-import csv
 import dataclasses
 import os
+import re
 import warnings
 from collections import defaultdict
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from jaxrl.core.config import BaseConfig
-from jaxrl.core.config_files import parse_toml
+from jaxrl.core.config import ALGORITHMS, BaseConfig
 from jaxrl.core.errors import ConfigError
 from jaxrl.core.text import assignments, plain
-from jaxrl.runs.folder import read_record
+from jaxrl.plots.tables import Curve, read_table
+from jaxrl.runs.configs import config_class, corrections
+from jaxrl.runs.folder import read_fields, read_record
 from jaxrl.runs.storage import as_folder, names_in
 
 _NO_DIFFERENCE = {"seed", "num_logs", "num_devices", "num_env_workers", "format_version"}
 _DEEPEST = 3
-
-Curve = tuple[np.ndarray, np.ndarray]  # steps and values
 
 
 @dataclasses.dataclass
@@ -62,38 +59,27 @@ def _run_folders(folder: Path, depth: int) -> list[Path]:
 
 
 def _read(folder: Path, label: str) -> Run | None:
-    curves = _read_table(folder / "evaluations.csv") | _read_table(folder / "metrics.csv")
+    curves = read_table(folder / "evaluations.csv") | read_table(folder / "metrics.csv")
     if not curves:
         return None
-    stored = parse_toml((folder / "config.toml").read_bytes(), folder / "config.toml")
-    settings = dataclasses.asdict(BaseConfig()) | stored  # An older run lacks newer settings.
+    record = read_record(folder)
+    stored = read_fields(folder, record)
+    cls = config_class(stored["algorithm"]) if stored["algorithm"] in ALGORITHMS else BaseConfig
+    # An older run lacks newer settings.
+    settings = dataclasses.asdict(BaseConfig()) | corrections(cls) | stored
     for table in ("env_options", "test_env_options"):
         settings |= {f"{table}.{name}": x for name, x in settings.pop(table).items()}
-    env = "your env" if "env" in read_record(folder).own else plain(settings["env"])
-    return Run(env, settings, curves, label)
+    settings |= {name: "own" for name in record.own if name != "env"}
+    if record.init_from:
+        settings["init_from"] = _without_seed(record.init_from)
+    return Run(
+        "your env" if "env" in record.own else plain(settings["env"]), settings, curves, label
+    )
 
 
-def _read_table(path: Path) -> dict[str, Curve]:
-    text = path.read_bytes().decode("utf-8-sig", "replace") if path.exists() else ""
-    # Whatever follows the last line break is still being written.
-    header, *lines = list(csv.reader(text.rpartition("\n")[0].splitlines())) or [[]]
-    rows = []
-    for number, line in enumerate(lines, 2):
-        try:
-            if line:
-                rows.append([float(x or "nan") for x, _ in zip(line, header, strict=True)])
-        except ValueError:
-            raise ConfigError(
-                f"{path}, line {number}, is not a number for each column; resume the run, which "
-                "writes the file again"
-            ) from None
-    if not rows:
-        return {}
-    steps, *values = np.array(rows).T
-    return {
-        name: (steps[np.isfinite(x)], x[np.isfinite(x)])
-        for name, x in zip(header[1:], values, strict=True)
-    }
+def _without_seed(source: str) -> str:
+    """Runs that each start from another seed of one sweep are seeds of one curve."""
+    return re.sub(r",?seed=\d+$", "", source).rstrip("/")
 
 
 def _label(runs: list[Run]) -> None:
@@ -103,11 +89,16 @@ def _label(runs: list[Run]) -> None:
     for run in unnamed:
         peers[run.settings.get("algorithm"), run.env].append(run.settings)
     for (algorithm, _), group in peers.items():
-        names = set().union(*group) - _NO_DIFFERENCE
+        stored = set().union(*group) - _NO_DIFFERENCE
         differing[algorithm].update(
-            name for name in names if len({plain(x.get(name)) for x in group}) > 1
+            name for name in stored if len({plain(x.get(name)) for x in group}) > 1
         )
+    sources = [x for run in unnamed if (x := run.settings.get("init_from"))]
+    names = {x: os.path.basename(x) for x in sources}
+    names = names if len(set(names.values())) == len(names) else {x: x for x in sources}
     for run in unnamed:
         algorithm = run.settings.get("algorithm")
         shown = {n: run.settings.get(n, "default") for n in sorted(differing[algorithm])}
+        if "init_from" in shown:
+            shown["init_from"] = names.get(run.settings.get("init_from"), "none")
         run.label = " ".join([plain(algorithm), *assignments(shown)])

@@ -12,8 +12,9 @@ from jaxrl.core.errors import ConfigError, unknown
 from jaxrl.core.settings import checked
 from jaxrl.core.text import plain
 from jaxrl.plots import statistics
-from jaxrl.plots.curves import Curve, Run, read_runs
+from jaxrl.plots.curves import Run, read_runs
 from jaxrl.plots.figures import figure_file, styled, write_figure
+from jaxrl.plots.tables import Curve
 
 _POINTS, _MOST_LABELS = 200, 20
 _SPLITS: dict[str, Any] = {"": ("train", "-"), "test/": ("test", "--")}
@@ -42,7 +43,7 @@ def plot(
     tables = {split: _table(found, split + metric, smooth) for split in _SPLITS}
     if not (envs := list(tables[""])):
         known = dict.fromkeys(name for run in found for name in run.curves)
-        if metric in known:
+        if metric.lower() in known:
             raise ConfigError(f"{metric} has no value yet in these runs; wait for an episode's end")
         raise unknown("metric", metric, known)
     labels = list(dict.fromkeys(label for by_label in tables[""].values() for label in by_label))
@@ -62,7 +63,8 @@ def plot(
             _draw_env(panel, {split: x.get(env, {}) for split, x in tables.items()}, colours)
             panel.set(title=env.removeprefix("envpool:"), ylabel=plain(metric).replace("_", " "))
         if aggregate:
-            _draw_aggregates(panels[-2], panels[-1], tables, colours, metric)
+            raw = {split: _table(found, split + metric, 1) for split in _SPLITS}
+            _draw_aggregates(panels[-2], panels[-1], tables, raw, colours, metric)
         _draw_legend(figure, tables, colours)
         write_figure(figure, file)
     pyplot.close(figure)
@@ -72,7 +74,7 @@ def plot(
 def _table(runs: list[Run], metric: str, smooth: int) -> Table:
     table: Table = {}
     for run in runs:
-        steps, values = run.curves.get(metric, ((), ()))
+        steps, values = run.curves.get(metric.lower(), ((), ()))
         if len(steps):
             window = np.ones(min(smooth, len(steps)))
             sums, counts = (np.convolve(x, window)[: len(x)] for x in (values, np.ones(len(steps))))
@@ -123,9 +125,15 @@ def _draw_env(panel: Any, splits: dict[str, Any], colours: dict[str, Any]) -> No
 
 
 def _draw_aggregates(
-    over_time: Any, at_end: Any, tables: dict[str, Table], colours: dict[str, Any], metric: str
+    over_time: Any,
+    at_end: Any,
+    tables: dict[str, Table],
+    raw: dict[str, Table],
+    colours: dict[str, Any],
+    metric: str,
 ) -> None:
-    ranges, scale = _ranges(tables[""], metric)
+    """Smoothing changes only the curve. The scale and the final scores are from the `raw` rows."""
+    ranges, scale = _ranges(raw[""], metric)
     if partial := [x for x in colours if any(x not in tables[""][env] for env in ranges)]:
         warnings.warn(f"the aggregates leave out {partial}, which lack some env", stacklevel=3)
     estimates = []
@@ -133,10 +141,7 @@ def _draw_aggregates(
         for split, table in tables.items():
             if any(label not in table.get(env, ()) for env in ranges):
                 continue
-            tasks = [
-                [(steps, (values - low) / (high - low)) for steps, values in table[env][label]]
-                for env, (low, high) in ranges.items()
-            ]
+            tasks, rows = (_scaled(x, label, ranges) for x in (table, raw[split]))
             start, end = (
                 pick(steps[index] for task in tasks for steps, _ in task)
                 for pick, index in ((max, 0), (min, -1))
@@ -144,7 +149,7 @@ def _draw_aggregates(
             steps = np.unique(np.linspace(min(start, end), end, _POINTS))
             band = statistics.mean_over_tasks([_on(steps, task) for task in tasks])
             _draw_band(over_time, steps, band, colour, split)
-            finals = [[y[x > 0.9 * x[-1]].mean() for x, y in task] for task in tasks]
+            finals = [[y[x > 0.9 * x[-1]].mean() for x, y in task] for task in rows]
             estimates.append((statistics.interquartile_mean(finals), colour, split))
     for row, ((value, low, high), colour, split) in enumerate(estimates):
         at_end.plot([low, high], [-row] * 2, _SPLITS[split][1], color=colour, linewidth=2)
@@ -156,6 +161,13 @@ def _draw_aggregates(
     at_end.set(title="Final interquartile mean", xlabel=scale, yticks=[])
     at_end.locator_params(axis="x", nbins=4)
     at_end.set_ylim(0.5 - len(estimates), 0.8)
+
+
+def _scaled(table: Table, label: str, ranges: dict[str, Any]) -> list[list[Curve]]:
+    return [
+        [(steps, (values - low) / (high - low)) for steps, values in table[env][label]]
+        for env, (low, high) in ranges.items()
+    ]
 
 
 def _ranges(table: Table, metric: str) -> tuple[dict[str, Any], str]:

@@ -57,8 +57,17 @@ class RunState(NamedTuple):
 
 LAYOUT = RunState(*[SHARED] * len(RunState._fields))._replace(actors=BY_ENV, test_actors=BY_ENV)  # type: ignore[arg-type]
 
-# (state, most updates, whether they open a log interval, limits) -> state, and seconds by phase
-Advance = Callable[[RunState, int, bool, Until], tuple[RunState, dict[str, float]]]
+
+class Advanced(NamedTuple):
+    """With a `failure`, `state` is the last good one, and nothing can advance from it."""
+
+    state: RunState
+    seconds: dict[str, float]  # by phase
+    failure: BaseException | None = None
+
+
+# From a state, the most updates, whether they open a log interval, and limits.
+Advance = Callable[[RunState, int, bool, Until], Advanced]
 
 
 class Program(NamedTuple):

@@ -23,7 +23,7 @@ def prepare(config: BaseConfig, own: Own, axis_name: str | None = None) -> Runne
 
 def make_envs(config: BaseConfig, own: Own) -> Envs:
     source = config.env if own.env is None else own.env
-    train = make_env(source, config.env_options, config.num_env_workers)
+    train = make_env(source, config.env_options, config.num_env_workers, config.env_version)
     spec = train.spec
     if config.resets_per_rollout and isinstance(train, HostEnv):
         raise ConfigError(
@@ -69,7 +69,7 @@ def make_runner(
 
 def _make_test_env(config: BaseConfig, source: object, train: object) -> object:
     try:
-        test = make_env(source, config.test_env_options, config.num_env_workers)
+        test = make_env(source, config.test_env_options, config.num_env_workers, config.env_version)
     except ConfigError as error:
         raise ConfigError(f"in test_env: {error}") from error.__cause__
     if isinstance(test, HostEnv) != isinstance(train, HostEnv):

@@ -120,10 +120,10 @@ class Collector:
                 now = jax.device_put(now, self._by_env)
             watch.lap("transfer")
             choices, row, carry, action = self._act(choices, row, carry, on_device, now)
-            action = np.asarray(action)
+            action = jax.tree.map(np.asarray, action)
             watch.lap("act")
             # A physics engine may abort the process on a NaN.
-            if action.dtype.kind == "f" and not np.isfinite(action).all():
+            if not is_finite(action):
                 raise DivergedError((int(inputs.update) + 1) * self.config.steps_per_update)
             timestep = group.pool.step(action)
             watch.lap("step")
@@ -207,6 +207,10 @@ class Collector:
             self.config, actors.carry, after, nothing, _unpack(None, outcomes)
         )
         return after._replace(timestep=None), tuple(rollout)  # type: ignore[arg-type, return-value]
+
+
+def is_finite(action: PyTree) -> bool:
+    return all(x.dtype.kind != "f" or np.isfinite(x).all() for x in jax.tree.leaves(action))
 
 
 def _pack(timestep: TimeStep) -> np.ndarray:

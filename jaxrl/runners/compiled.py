@@ -12,10 +12,12 @@ from jax import lax
 from jaxtyping import Array, PRNGKeyArray
 
 from jaxrl.core.config import BaseConfig
+from jaxrl.core.errors import DivergedError
 from jaxrl.core.records import CompiledEnv, Parts, Result
 from jaxrl.runners.base import (
     LAYOUT,
     Advance,
+    Advanced,
     Envs,
     Program,
     Runner,
@@ -73,9 +75,17 @@ class CompiledRunner(Runner):
     def running(self, state: RunState) -> Iterator[Advance]:
         program = self._program(state)
         compiled = program.function.lower(*program.arguments).compile()
+        copy = jax.jit(partial(jax.tree.map, jnp.copy))
 
-        def advance(state: RunState, count: int, is_new: bool, until: Until) -> Any:
-            return compiled(state, np.int32(count), np.bool_(is_new), until), {}
+        def advance(state: RunState, count: int, is_new: bool, until: Until) -> Advanced:
+            before = copy(state)
+            state = compiled(state, np.int32(count), np.bool_(is_new), until)
+            if not state.diverged_at:
+                return Advanced(state, {})
+            # Testing each update before keeping it would slow every run. Repeating a few does not.
+            if good := int(state.diverged_at) - int(before.updates) - 1:
+                before = compiled(before, np.int32(good), np.bool_(is_new), until)
+            return Advanced(before, {}, DivergedError(self.position(state)[1]))
 
         yield advance
 

@@ -54,6 +54,7 @@ class _CompiledOnce:
 
     def __init__(self, env: CompiledEnv, cap: int) -> None:
         self.env, self.spec, self.draw, self.cap = env, env.spec, env.draw, cap
+        self.most_steps: float = cap
 
     def reset(self, keys: Array) -> tuple[PyTree, TimeStep]:
         (state, timestep), start = self.env.reset(keys), self.draw(keys)

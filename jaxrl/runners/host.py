@@ -3,7 +3,7 @@
 import contextlib
 import threading
 from collections.abc import Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from typing import Any
 
 import jax
@@ -18,6 +18,7 @@ from jaxrl.core.records import Parts, Result, Trajectory
 from jaxrl.runners.base import (
     LAYOUT,
     Advance,
+    Advanced,
     Envs,
     Program,
     Runner,
@@ -31,6 +32,7 @@ from jaxrl.runners.episodes import EpisodeCollector
 from jaxrl.runners.schedule import Schedule, Until
 from jaxrl.runners.streams import WEIGHTS, key_at, origin_of, seeds_at
 from jaxrl.runners.summary import Episodes, count_dtype
+from jaxrl.runners.worker import Worker
 
 _UPDATE_LAYOUT = (LAYOUT, SHARED, *ROLLOUT_LAYOUT, BY_ENV)
 
@@ -70,10 +72,10 @@ class HostRunner(Runner):
         with self.running(state) as advance:
             while schedule.interval(*position) < len(schedule):
                 count, until = schedule.plan(*position)
-                state, seconds = advance(state, count, True, until)
+                state, seconds, failure = advance(state, count, True, until)
+                if failure is not None:
+                    raise failure
                 position = self.position(state)
-                if state.diverged_at:
-                    raise DivergedError(position[1])
                 logged = jax.device_get(state.logged)
                 rows.append(report(*logged) | {k: np.float32(x) for k, x in seconds.items()})
                 steps.append(position[1])
@@ -135,7 +137,8 @@ class _Session:
         self.runner, self.config = runner, runner.config
         self.stop = threading.Event()
         self.pending: Future[PyTree] | None = None
-        self.thread = stack.enter_context(ThreadPoolExecutor(1, "jaxrl-actor"))
+        self.thread = Worker("jaxrl-actor")
+        stack.callback(self.thread.close)
 
         # Pools close before the thread is joined, which frees it if it waits on a subprocess.
         self.groups = []
@@ -150,32 +153,44 @@ class _Session:
             first += count
         stack.callback(self.stop.set)
 
-    def advance(
-        self, state: RunState, count: int, is_new: bool, until: Until
-    ) -> tuple[RunState, dict[str, float]]:
+    def advance(self, state: RunState, count: int, is_new: bool, until: Until) -> Advanced:
         seconds, first = dict.fromkeys(self.runner.phases, 0.0), int(state.updates)
         if self.runner.mesh is None:
             # As it will be after an update, which would otherwise compile twice.
             state = jax.device_put(state, self.runner.collectors[0].shared)
-        for update in range(first, first + count):
-            try:
-                (rollout, acting), watch = self._next_rollout(state, update)
-            except DivergedError:
-                # A collector counts steps by its rollouts, which for whole episodes are chunks.
-                if state.steps is None:
-                    raise
-                raise DivergedError(int(state.steps)) from None
-            rollout = self._to_learner(rollout)
-            watch.lap("transfer")
-            state = self.runner.update(state, np.bool_(is_new and update == first), *rollout)
-            del rollout
-            pauses = self.runner.pauses(state, until)
-            watch.lap("learn")
-            for phase, spent in (*acting.seconds.items(), *watch.seconds.items()):
-                seconds[phase] += spent
-            if pauses:
-                break
-        return state, seconds
+        try:
+            for update in range(first, first + count):
+                new, pauses = self._update(
+                    state, update, is_new and update == first, until, seconds
+                )
+                if pauses and new.diverged_at:
+                    raise DivergedError(self.runner.position(new)[1])
+                state = new
+                if pauses:
+                    break
+        except BaseException as failure:  # Whatever it is, the caller has `state` to save first.
+            return Advanced(state, seconds, failure)
+        return Advanced(state, seconds)
+
+    def _update(
+        self, state: RunState, update: int, is_new: bool, until: Until, seconds: dict[str, float]
+    ) -> tuple[RunState, bool]:
+        try:
+            (rollout, acting), watch = self._next_rollout(state, update)
+        except DivergedError:
+            # A collector counts steps by its rollouts, which for whole episodes are chunks.
+            if state.steps is None:
+                raise
+            raise DivergedError(int(state.steps)) from None
+        rollout = self._to_learner(rollout)
+        watch.lap("transfer")
+        state = self.runner.update(state, np.bool_(is_new), *rollout)
+        del rollout
+        pauses = self.runner.pauses(state, until)
+        watch.lap("learn")
+        for phase, spent in (*acting.seconds.items(), *watch.seconds.items()):
+            seconds[phase] += spent
+        return state, pauses
 
     def _next_rollout(self, state: RunState, update: int) -> tuple[PyTree, Stopwatch]:
         def inputs(params: PyTree, update: int) -> Inputs:

@@ -83,6 +83,9 @@ def refuse_what_cannot_fit(runner: Runner) -> None:
             f"the environments themselves take {size(pools // hosts)}, but there is "
             f"{size(memory)} of memory; lower num_envs or num_test_envs"
         )
+    for env, count in zip(runner.envs, counts, strict=True):
+        if isinstance(env, HostEnv):
+            env.check_count(count // hosts)
     parts, room = needs(runner, num_devices), memory_per_device(max(1, num_devices // hosts))
     if (total := sum(part.bytes for part in parts)) > room:
         raise ConfigError(

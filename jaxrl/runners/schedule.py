@@ -12,6 +12,7 @@ from jaxrl.runners.summary import Episodes, log_ends
 
 _START, _KEPT = 10.0, 0.95  # as the attention agent's code has them
 _LEAST_EPISODES = 20
+_ROUNDING = 1e-5  # In float32, the average of a constant stalls some twenty roundings short of it.
 
 
 class RunningReturn(NamedTuple):
@@ -31,8 +32,11 @@ class RunningReturn(NamedTuple):
     def has_reached(self, threshold: Any, num_envs: int) -> Array:
         """Not by its start of 10, nor by the first few episodes to end, which are short."""
         is_settled = self.episodes >= max(_LEAST_EPISODES, num_envs)
-        is_earned = self.gain / (1 - _KEPT ** (self.episodes + ~is_settled)) >= threshold
-        return is_settled & is_earned & (self.value >= threshold)
+        earned = self.gain / (1 - _KEPT ** (self.episodes + ~is_settled))
+        is_earned, is_reached = (
+            x + _ROUNDING * (1 + abs(x)) >= threshold for x in (earned, self.value)
+        )
+        return is_settled & is_earned & is_reached
 
 
 class Until(NamedTuple):

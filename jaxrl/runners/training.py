@@ -1,6 +1,5 @@
 """`make_train`: check what the user gave, and return the run as one function."""
 
-import copy
 import dataclasses
 import math
 import warnings
@@ -18,10 +17,19 @@ from jaxrl.core.config_files import ConfigSource, read_fields
 from jaxrl.core.errors import ConfigError, unknown
 from jaxrl.core.records import HostEnv, Own, Result
 from jaxrl.core.settings import settings_of
+from jaxrl.core.tracing import with_traced
 from jaxrl.runners import devices
 from jaxrl.runners.building import make_runner, prepare
 from jaxrl.runners.host import refuse_tracing
 from jaxrl.runners.streams import as_key
+
+_REPLACED = {
+    "optimizer": ("learning_rate", "anneal_learning_rate", "optimizer_eps", "rmsprop_form"),
+    "network": (
+        *("hidden_sizes", "activation", "compute_dtype"),
+        *("attention_width", "attention_heads", "attention_strides"),
+    ),
+}
 
 
 class Train(Protocol):
@@ -92,7 +100,7 @@ def build_train(
 
     def train(key: PRNGKeyArray, **hyperparameters: Any) -> Result:
         """Train from `key`. Keyword arguments replace float settings, and may be traced."""
-        refuse_for_own_optimizer(hyperparameters, own)
+        refuse_replaced(hyperparameters, own)
         key, changes = as_key(key), _checked(config, hyperparameters)
         if not isinstance(envs.train, HostEnv):
             return run(key, changes)
@@ -104,12 +112,13 @@ def build_train(
     return train
 
 
-def refuse_for_own_optimizer(settings: Iterable[str], own: Own) -> None:
-    if own.optimizer is not None:
-        for name in {"learning_rate", "optimizer_eps"}.intersection(settings):
+def refuse_replaced(settings: Iterable[str], own: Own) -> None:
+    """Refuse to vary a setting that one of the user's own objects has taken the place of."""
+    for part in own.names:
+        for name in sorted({part, *_REPLACED.get(part, ())}.intersection(settings)):
             raise ConfigError(
-                f"{name} has no effect on your own optimizer; leave one of them out, or "
-                "build the optimizer and call make_train inside the function that you map"
+                f"{name} has no effect, since you passed your own {part}; leave one of them out, "
+                f"or build the {part} and call make_train inside the function that you map"
             )
 
 
@@ -167,10 +176,3 @@ def _checked(config: BaseConfig, hyperparameters: Mapping[str, Any]) -> dict[str
         else:
             checked[name] = np.float32(settings[name].check(value))
     return checked
-
-
-def with_traced(config: BaseConfig, values: Mapping[str, jax.Array]) -> BaseConfig:
-    """A copy that holds traced values, which the constructor would refuse."""
-    config = copy.copy(config)
-    vars(config).update(values)
-    return config

@@ -2,8 +2,11 @@
 
 import contextlib
 import os
+import re
+import warnings
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import jax
 from jax.experimental.compilation_cache import compilation_cache
@@ -25,9 +28,35 @@ def compilation_cached() -> Iterator[None]:
     ours = {"jax_compilation_cache_dir": str(folder), "jax_compilation_cache_max_size": _MOST_BYTES}
     _apply(ours)
     try:
-        yield
+        with _repairing(folder):
+            yield
     finally:
         _apply({name: before[name] for name in ours})
+
+
+@contextlib.contextmanager
+def _repairing(folder: Path) -> Iterator[None]:
+    """JAX warns of an entry that it cannot read or write, but never writes over what is there."""
+    show, pattern = (
+        warnings.showwarning,
+        r"Error \w+ persistent compilation cache entry for '(.*?)'",
+    )
+
+    def repair(message: Any, *arguments: Any) -> None:
+        if not (found := re.match(pattern, str(message))):
+            return show(message, *arguments)
+        with contextlib.suppress(OSError):
+            for entry in folder.glob("*-cache"):
+                is_timed = entry.with_name(f"{entry.name.removesuffix('cache')}atime").exists()
+                if entry.name.startswith(found[1]) or not is_timed:
+                    entry.unlink()
+
+    warnings.filterwarnings("always", pattern)
+    warnings.showwarning = repair  # type: ignore[assignment]
+    try:
+        yield
+    finally:
+        warnings.showwarning = show
 
 
 def _folder() -> Path | None:

@@ -3,6 +3,7 @@
 import contextlib
 import importlib
 import math
+import re
 import tempfile
 import time
 import warnings
@@ -18,7 +19,7 @@ from jaxrl.core.errors import ConfigError, one_line
 from jaxrl.runs.storage import copy_tree, is_local, names_in, remove_tree, write_failed
 from jaxrl.runs.tables import Arrays
 
-_CHECKSUM = "checksum"
+_CHECKSUM, _KEEP, _KEPT = "checksum", "keep.count", "keep.steps"
 _COMMITTED = "commit_success.txt"  # In a bucket, this is written last and removed first.
 _UNFINISHED = ".orbax-checkpoint-tmp"  # On a disk, a folder loses this suffix once it is whole.
 
@@ -55,6 +56,21 @@ def best_step(steps: list[int], arrays: Arrays) -> int:
     return max(reversed(steps), key=score)
 
 
+def kept_for_good(folder: Path, latest: Arrays, keep: int) -> Arrays:
+    """Entries for each new checkpoint, by which none is removed that an earlier job meant to keep.
+
+    `latest` is the one that the job starts from. The first release's say nothing of `keep`.
+    """
+    steps, kept = saved_steps(folder), latest.get(_KEPT, np.zeros(0, np.int64))
+    if latest and keep < latest.get(_KEEP, keep + len(_surplus(steps, latest, keep))):
+        kept = np.array(steps, np.int64)
+    return {_KEEP: np.array(keep, np.int64), _KEPT: kept}
+
+
+def _surplus(steps: list[int], arrays: Arrays, keep: int) -> set[int]:
+    return set(steps[:-keep]) - {best_step(steps, arrays), *arrays.get(_KEPT, ())}
+
+
 def save(folder: Path, step: int, arrays: Arrays, keep: int) -> None:
     """Write a checkpoint. Only then, remove all but the latest `keep` and the best."""
     path = folder / "checkpoints" / str(step)
@@ -73,8 +89,7 @@ def save(folder: Path, step: int, arrays: Arrays, keep: int) -> None:
         raise write_failed(
             path, "No space left on device" if is_full else one_line(error)[:200]
         ) from error
-    steps = saved_steps(folder)
-    for old in set(steps[:-keep]) - {best_step(steps, arrays)}:
+    for old in _surplus(saved_steps(folder), arrays, keep):
         _withdraw(path.with_name(str(old)))
     remove_unfinished(folder)
 
@@ -147,12 +162,19 @@ def _withdraw(path: Path) -> None:
 
 @contextlib.contextmanager
 def _on_disk(path: Path) -> Iterator[Path]:
-    """Where Orbax works: at `path`, or for a bucket in a temporary folder."""
-    if is_local(path):
-        yield path.resolve()
-    else:
-        with tempfile.TemporaryDirectory() as temporary:
-            yield Path(temporary).resolve() / path.name
+    """Where Orbax works: at `path`, or else in a temporary folder.
+
+    It reads a path as a pattern and as a URL, so it reaches any but a plain one through a link.
+    """
+    if is_local(path) and re.fullmatch(r"[\w/.,=+-]+", str(whole := path.resolve()), re.ASCII):
+        yield whole
+        return
+    with tempfile.TemporaryDirectory() as temporary:
+        root = Path(temporary).resolve() / "checkpoints"
+        if is_local(path):
+            path.parent.mkdir(exist_ok=True)
+            root.symlink_to(path.parent.resolve(), target_is_directory=True)
+        yield root / path.name
 
 
 def load_orbax() -> Any:

@@ -9,8 +9,9 @@ import numpy as np
 import tomli_w
 
 from jaxrl.core.config import ALGORITHMS, OWN_ALGORITHMS, BaseConfig
-from jaxrl.core.config_files import FORMAT_VERSION, ConfigSource, read_fields
+from jaxrl.core.config_files import FORMAT_VERSION, NONE, ConfigSource, read_fields
 from jaxrl.core.errors import ConfigError, unknown
+from jaxrl.core.settings import settings_of
 
 
 def config_class(algorithm: Any) -> type[BaseConfig]:
@@ -37,16 +38,25 @@ def load_config(source: BaseConfig | ConfigSource, /, **changes: Any) -> Any:
 
 def to_toml(config: BaseConfig, *, without: Container[str] = ()) -> str:
     """Every setting, defaults too, so that the file means the same if a default changes."""
-    names = [field.name for field in dataclasses.fields(config) if field.name not in without]
-    fields = {name: getattr(config, name) for name in names}
-    header = {"format_version": FORMAT_VERSION, "algorithm": config.algorithm}
-    try:
-        return tomli_w.dumps(header | _plain(fields))
-    except TypeError as error:
-        raise ConfigError(
-            f"env_options cannot be stored as TOML ({error}); build the environment yourself "
-            "and pass it as env="
-        ) from None
+    names = [name for name in settings_of(type(config)) if name not in without]
+    fields = {name: _plain(x) for name in names if (x := getattr(config, name)) is not None}
+    for name, value in fields.items():
+        try:
+            tomli_w.dumps({name: value}).encode()
+        except (TypeError, UnicodeError) as error:
+            fix = "give it a number, a name, a boolean or a list of them"
+            if name.endswith("env_options"):
+                fix = f"build the environment yourself, and pass it as {name[: -len('_options')]}="
+            raise ConfigError(f"{name} cannot be stored as TOML ({error}); {fix}") from None
+    header: dict[str, Any] = {"format_version": FORMAT_VERSION, "algorithm": config.algorithm}
+    if unset := [name for name in names if name not in fields]:
+        header[NONE] = unset
+    return tomli_w.dumps(header | fields)
+
+
+def corrections(cls: type[BaseConfig]) -> dict[str, Any]:
+    """The settings that correct an earlier release, each with the value that undoes it."""
+    return {name: x.before for name, x in settings_of(cls).items() if x.before is not None}
 
 
 def _plain(value: Any) -> Any:

@@ -14,12 +14,13 @@ from jaxtyping import Array, PyTree
 import jaxrl
 from jaxrl.core.errors import ConfigError
 from jaxrl.core.settings import checked
+from jaxrl.core.spaces import named
 from jaxrl.kernels.forms import forced
 from jaxrl.networks.building import check_params
 from jaxrl.networks.policy import Policy
 from jaxrl.runs import tables
-from jaxrl.runs.folder import spec_to_json
 from jaxrl.runs.storage import as_file, write_whole
+from jaxrl.runs.stored_spaces import spec_to_json
 
 FORMAT_VERSION = 1
 _PLATFORMS = ("cpu", "cuda", "rocm", "tpu")
@@ -38,10 +39,10 @@ def export(policy: Policy, path: str | os.PathLike[str], *, greedy: bool = False
         action, memory = policy.act(
             observation, jax.tree.unflatten(structure, carry), key, greedy=greedy, reward=reward
         )
-        return action, tuple(jax.tree.leaves(memory))
+        return named(action), tuple(jax.tree.leaves(memory))
 
     one = jax.eval_shape(
-        lambda: (policy.spec.blank_observation(), tuple(leaves), jnp.zeros(2, jnp.uint32))
+        lambda: (named(policy.spec.blank_observation()), tuple(leaves), jnp.zeros(2, jnp.uint32))
     )
     if takes_reward := policy.network.takes_feedback:
         one += (jax.ShapeDtypeStruct((), jnp.float32),)

@@ -1,7 +1,7 @@
 """`fit`: the same training as `train`, in chunks, with progress, logs and checkpoints."""
 
 import contextlib
-import hashlib
+import dataclasses
 import os
 from pathlib import Path
 from typing import Any
@@ -22,12 +22,13 @@ from jaxrl.runs import checkpoints, tables
 from jaxrl.runs.caching import compilation_cached
 from jaxrl.runs.configs import load_config, to_toml
 from jaxrl.runs.folder import Record
-from jaxrl.runs.hosts import Hosts
+from jaxrl.runs.hosts import Hosts, naming_the_lost
 from jaxrl.runs.job import Cadence, Callback, Job
 from jaxrl.runs.journal import Journal
 from jaxrl.runs.loading import PARAMS, restore_state, starting_params
 from jaxrl.runs.logs import COUNTS, to_columns
 from jaxrl.runs.progress import Progress
+from jaxrl.runs.resuming import continued
 from jaxrl.runs.signals import StopRequest
 from jaxrl.runs.storage import as_folder
 
@@ -53,7 +54,7 @@ def fit(
 ) -> Result:
     """Train as `make_train(config)(jax.random.key(config.seed))` does, into a run folder.
 
-    It checkpoints as often as asked, at the end, and on Ctrl-C or SIGTERM, and keeps the latest
+    It checkpoints as often as asked, at the end, and on a signal or an error, and keeps the latest
     `keep_checkpoints` and the best. Call it again to resume, or with a larger `total_steps` to
     extend the run. `init_from` is another run, whose policy a new one starts from. It ends early at
     `config.stop_at_return`, and a non-finite loss raises `DivergedError`. After
@@ -79,28 +80,30 @@ def fit(
         raise ConfigError(f"callback is {callback!r}, but must be a function of one dict")
     keep = checked("keep_checkpoints", keep_checkpoints, int, at_least=1)
     own = Own(env, test_env, network, optimizer)
-    runner = prepare(settings, own)
-    record = Record(
-        runner.envs.train.spec, own.names, None if source is None else str(source.resolve())
-    )
-    hosts = Hosts(settings.num_devices)
-    digest = hashlib.sha256(f"{to_toml(settings)}{cadence}".encode()).hexdigest()
-
-    with compilation_cached(), Journal(folder, settings, keep) as journal:
-        if len(set(hosts.exchange(digest))) > 1:
-            raise ConfigError("the hosts have different settings; run the same command on each")
+    hosts, runner = Hosts(settings.num_devices), None
+    with StopRequest() as stop, compilation_cached(), contextlib.ExitStack() as stack:
+        stack.enter_context(naming_the_lost())
+        with stop.abandoning(hosts.count == 1):
+            changes = hosts.on_first(lambda: continued(folder, settings, source))
+            settings = dataclasses.replace(settings, **changes) if changes else settings
+            runner = hosts.on_each(lambda: prepare(settings, own))
+        if runner is None or (stop.number and hosts.count == 1):
+            stop.leave(stop.number)
+        hosts.agree(f"{to_toml(settings)}{cadence}")
+        start = None if source is None else str(source.resolve())
+        record = Record(runner.envs.train.spec, own.names, start)
         arrays: tables.Arrays = {}
+        journal = stack.enter_context(Journal(folder, settings, keep))
         hosts.on_first(lambda: arrays.update(_open(runner, journal, folder, source, record)))
         arrays = hosts.share(arrays)
-        with StopRequest() as stop:
-            job = Job(runner, _restore(runner, arrays), arrays, hosts, journal, cadence, callback)
-            if not job.is_over:
-                title = f"{settings.algorithm} {settings.env if env is None else 'on your env'}"
-                bar = Progress(title, job.step, job.last_step, visible=progress and hosts.is_first)
-                with contextlib.closing(bar):
-                    job.run(stop, bar)
-            if number := max(hosts.exchange(stop.number)):
-                stop.leave(number)
+        job = Job(runner, _restore(runner, arrays), arrays, hosts, journal, cadence, callback)
+        if not job.is_over:
+            title = f"{settings.algorithm} {settings.env if env is None else 'on your env'}"
+            bar = Progress(title, job.step, job.last_step, visible=progress and hosts.is_first)
+            with contextlib.closing(bar):
+                job.run(stop, bar)
+        if number := max(hosts.exchange(stop.number)):
+            stop.leave(number)
 
     metrics = {
         name: jnp.asarray(x.astype(count_dtype(settings)) if name in COUNTS else x)

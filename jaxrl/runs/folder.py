@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import json
 import tomllib
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -12,15 +12,15 @@ import jaxrl
 from jaxrl.core.config import BaseConfig
 from jaxrl.core.config_files import parse_toml
 from jaxrl.core.errors import ConfigError
-from jaxrl.core.spaces import Box, Codes, Discrete, MultiDiscrete, Spec
-from jaxrl.runs.checkpoints import saved_steps
-from jaxrl.runs.configs import load_config, to_toml
+from jaxrl.core.settings import settings_of
+from jaxrl.core.spaces import Spec
+from jaxrl.runs.configs import config_class, corrections, load_config, to_toml
 from jaxrl.runs.locks import LOCK, Lock, lock
 from jaxrl.runs.storage import names_in, write_whole
+from jaxrl.runs.stored_spaces import spec_from_json, spec_to_json
 
 FORMAT_VERSION = 1
-_RECORD, _CONFIG = "run.json", "config.toml"
-_SPACES: dict[str, Any] = {x.__name__.lower(): x for x in (Discrete, MultiDiscrete, Box, Codes)}
+RECORD, CONFIG = "run.json", "config.toml"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,6 +30,7 @@ class Record:
     spec: Spec
     own: tuple[str, ...]
     init_from: str | None = None
+    settings: tuple[str, ...] = ()  # the names that `config.toml` must have
 
 
 @contextlib.contextmanager
@@ -51,28 +52,29 @@ def hold(folder: Path, marker: str, kind: str) -> Iterator[Lock]:
         yield held
 
 
-@contextlib.contextmanager
-def claim(folder: Path, config: BaseConfig, record: Record) -> Iterator[Lock]:
-    """Hold `folder` for one job. It must be new, empty, or this same run."""
-    with hold(folder, _RECORD, "run") as held:
-        if not (folder / _RECORD).exists():
-            _write_record(folder, record)
-        if not (folder / _CONFIG).exists():
-            write_config(folder, config)
-        _check_same_run(folder, config, record)
-        yield held
+def write_run(folder: Path, config: BaseConfig, record: Record) -> None:
+    stored = {
+        "format_version": FORMAT_VERSION,
+        "jaxrl_version": jaxrl.__version__,
+        **spec_to_json(record.spec),
+        "own": record.own,
+        "init_from": record.init_from,
+        "settings": _names(tomllib.loads(to_toml(config))),
+    }
+    write_whole(folder / RECORD, f"{json.dumps(stored, indent=2)}\n".encode())
+    write_config(folder, config)
 
 
-def write_config(folder: Path, config: BaseConfig) -> None:
-    write_whole(folder / _CONFIG, to_toml(config).encode())
+def write_config(folder: Path, config: BaseConfig, without: Container[str] = ()) -> None:
+    write_whole(folder / CONFIG, to_toml(config, without=without).encode())
 
 
 def read_json(path: Path, format_version: int) -> dict[str, Any]:
     try:
-        stored = json.loads(path.read_text(encoding="utf-8"))
+        stored = json.loads(path.read_bytes())
         version = stored["format_version"]
     except (ValueError, KeyError, TypeError) as error:
-        raise _damaged(path, error) from None
+        raise _damaged(path, repr(error)) from None
     if version != format_version:
         raise ConfigError(
             f"{path.parent} has format version {version!r}, but this jaxrl reads "
@@ -82,85 +84,46 @@ def read_json(path: Path, format_version: int) -> dict[str, Any]:
 
 
 def read_record(folder: Path) -> Record:
-    if not (folder / _RECORD).exists():
-        raise ConfigError(f"run_dir {folder} is not a run: it has no {_RECORD}; check the path")
-    stored = read_json(folder / _RECORD, FORMAT_VERSION)
+    if not (folder / RECORD).exists():
+        raise ConfigError(f"run_dir {folder} is not a run: it has no {RECORD}; check the path")
+    stored = read_json(folder / RECORD, FORMAT_VERSION)
     try:
-        spec = Spec(_from_json(stored["observation"]), _from_json(stored["action"]))
-        return Record(spec, tuple(stored["own"]), stored.get("init_from"))
+        own, settings = tuple(stored["own"]), tuple(stored.get("settings", ()))
+        return Record(spec_from_json(stored), own, stored.get("init_from"), settings)
     except (ValueError, KeyError, TypeError, AttributeError) as error:
-        raise _damaged(folder / _RECORD, error) from None
+        raise _damaged(folder / RECORD, repr(error)) from None
+
+
+def read_fields(folder: Path, record: Record) -> dict[str, Any]:
+    """The whole of `config.toml`. Defaults must not stand in for what has been cut from it."""
+    if not (folder / CONFIG).exists():
+        raise ConfigError(f"run_dir {folder} has no {CONFIG}; restore it, or use a new folder")
+    fields = parse_toml((folder / CONFIG).read_bytes(), folder / CONFIG)
+    # Without a list, a cut shows in the tables, which come last.
+    oldest = [n for n, x in settings_of(BaseConfig).items() if not x.added and x.before is None]
+    needed = record.settings or [
+        "algorithm",
+        *oldest,
+        *["test_env_options"] * ("test_env" in fields),
+    ]
+    present = set(_names(fields))
+    if missing := [name for name in needed if name not in present]:
+        raise _damaged(folder / CONFIG, f"it lacks {', '.join(missing[:3])}")
+    return fields
 
 
 def read_run(folder: Path) -> tuple[BaseConfig, Record]:
     record = read_record(folder)
-    if not (folder / _CONFIG).exists():
-        raise ConfigError(f"run_dir {folder} has no {_CONFIG}; restore it, or train again")
-    return load_config(parse_toml((folder / _CONFIG).read_bytes(), folder / _CONFIG)), record
+    fields = read_fields(folder, record)
+    config = load_config(corrections(config_class(fields["algorithm"])) | fields)
+    spec = dataclasses.replace(record.spec, version=config.env_version)
+    return config, dataclasses.replace(record, spec=spec)
 
 
-def spec_to_json(spec: Spec) -> dict[str, Any]:
-    return {"observation": _to_json(spec.observation), "action": _to_json(spec.action)}
+def _names(fields: dict[str, Any]) -> list[str]:
+    options = (f"{n}.{key}" for n, x in fields.items() if isinstance(x, dict) for key in x)
+    return [*(name for name in fields if name != "format_version"), *options]
 
 
-def _damaged(path: Path, error: Exception) -> ConfigError:
-    return ConfigError(f"{path} is damaged ({error!r}); restore it")
-
-
-def _write_record(folder: Path, record: Record) -> None:
-    stored = {
-        "format_version": FORMAT_VERSION,
-        "jaxrl_version": jaxrl.__version__,
-        **spec_to_json(record.spec),
-        "own": record.own,
-        "init_from": record.init_from,
-    }
-    write_whole(folder / _RECORD, f"{json.dumps(stored, indent=2)}\n".encode())
-
-
-def _check_same_run(folder: Path, config: BaseConfig, record: Record) -> None:
-    """A run may be made longer, or given another number of devices or return to stop at."""
-    stored_config, stored_record = read_run(folder)
-    old = tomllib.loads(to_toml(stored_config)) | _described(stored_record)
-    new = tomllib.loads(to_toml(config)) | _described(record)
-    old["num_devices"] = config.num_devices
-    old["total_steps"] = max(stored_config.total_steps, config.total_steps)
-    old["stop_at_return"] = config.stop_at_return
-    if old.get("total_episodes") and not 0 < new.get("total_episodes", 0) < old["total_episodes"]:
-        old["total_episodes"] = new.get("total_episodes")
-    # Once there is a checkpoint, the run that it began from is not needed.
-    if record.init_from is None and saved_steps(folder):
-        old["init_from"] = None
-    names = ["algorithm"] if old["algorithm"] != new["algorithm"] else list(new)
-    changes = [f"{n} was {old[n]!r} and is now {new[n]!r}" for n in names if old[n] != new[n]]
-    if changes:
-        raise ConfigError(
-            f"run_dir {folder} holds a different run ({'; '.join(changes)}); choose a new "
-            "folder, or use the old settings to resume"
-        )
-
-
-def _described(record: Record) -> dict[str, Any]:
-    return {
-        "the env's spaces": record.spec,
-        "the list of your own objects": record.own,
-        "init_from": record.init_from,
-    }
-
-
-def _to_json(space: Any) -> dict[str, Any]:
-    if isinstance(space, dict):
-        return {"dict": {name: _to_json(part) for name, part in space.items()}}
-    if isinstance(space, tuple):
-        return {"tuple": [_to_json(part) for part in space]}
-    return {type(space).__name__.lower(): dataclasses.asdict(space)}
-
-
-def _from_json(stored: dict[str, Any]) -> Any:
-    ((kind, content),) = stored.items()
-    if kind == "dict":
-        return {name: _from_json(part) for name, part in content.items()}
-    if kind == "tuple":
-        return tuple(_from_json(part) for part in content)
-    fields = {name: tuple(x) if isinstance(x, list) else x for name, x in content.items()}
-    return _SPACES[kind](**fields)
+def _damaged(path: Path, cause: str) -> ConfigError:
+    return ConfigError(f"{path} is damaged ({cause}); restore it")

@@ -1,13 +1,18 @@
 """The processes that share a run. The first owns the run folder, and tells the others."""
 
+import contextlib
+import hashlib
 import io
 import ipaddress
 import json
-from collections.abc import Callable
+import re
+import time
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 import jax
 import numpy as np
+from jax._src import distributed
 from jax.experimental import multihost_utils
 from jaxtyping import PyTree
 
@@ -16,6 +21,7 @@ from jaxrl.core.settings import checked
 from jaxrl.runs.tables import Arrays
 
 HEARTBEAT_SECONDS = 30
+_SECONDS_TO_REPORT = 5
 _MESSAGE_BYTES = 2048
 _PIECE_BYTES = 2**26
 
@@ -58,6 +64,49 @@ def join(coordinator: str | None, num_processes: int | None, process_id: int | N
         ) from error
 
 
+def compare_starts(mistake: str = "") -> None:
+    """Tell the other hosts of this one's mistake, if any, and raise that of another.
+
+    It goes through the coordinator, since a host without a config cannot set up its devices.
+    """
+    state: Any = distributed.global_state
+    state.client.key_value_set(f"jaxrl/start/{state.process_id}", mistake)
+    for host in range(state.num_processes):
+        found = state.client.blocking_key_value_get(f"jaxrl/start/{host}", 1000 * HEARTBEAT_SECONDS)
+        if found and not mistake:
+            raise ConfigError(f"on host {host}: {found}")
+
+
+@contextlib.contextmanager
+def naming_the_lost() -> Iterator[None]:
+    """Turn the failure of an exchange into the name of the host that has gone."""
+    try:
+        yield
+    except (jax.errors.JaxRuntimeError, ValueError) as error:
+        if jax.process_count() == 1 or not re.search("gloo|nccl|UNAVAILABLE", str(error), re.I):
+            raise
+        if not (lost := _absent()):
+            raise
+        raise ConnectionError(
+            f"lost host {', '.join(map(str, lost))}; see its own log, and run the same command on "
+            "every host to resume"
+        ) from error
+
+
+def _absent() -> list[int]:
+    """The hosts that do not report the same failure within a few seconds."""
+    state: Any = distributed.global_state
+    try:
+        state.client.key_value_set(f"jaxrl/here/{state.process_id}", "")
+        time.sleep(_SECONDS_TO_REPORT)
+        here = {
+            int(key.rpartition("/")[2]) for key, _ in state.client.key_value_dir_get("jaxrl/here")
+        }
+    except jax.errors.JaxRuntimeError:
+        return [0]  # whose coordinator does not answer
+    return sorted(set(range(state.num_processes)) - here)
+
+
 def _is_loopback(host: str) -> bool:
     try:
         return ipaddress.ip_address(host.strip("[]")).is_loopback
@@ -81,18 +130,34 @@ class Hosts:
 
     def on_first(self, function: Callable[[], T]) -> T:
         """Call `function` on the first host. All get its little plain result, or its error."""
+        return self._all(function if self.is_first else lambda: None, sends=True)
+
+    def on_each(self, function: Callable[[], T]) -> T:
+        """Call `function` on every host. If it fails on one, all get that error."""
+        return self._all(function, sends=False)
+
+    def agree(self, settings: str) -> None:
+        digests = self.exchange(hashlib.sha256(settings.encode()).hexdigest())
+        if others := [host for host, digest in enumerate(digests) if digest != digests[0]]:
+            raise ConfigError(
+                f"the hosts have different settings (host {others[0]} and host 0); run the same "
+                "command on each"
+            )
+
+    def _all(self, function: Callable[[], Any], *, sends: bool) -> Any:
         try:
-            result = function() if self.is_first else None
+            result = function()
         except (ConfigError, DivergedError, OSError) as error:
             text = str(error).encode("ascii", "replace").decode()[: _MESSAGE_BYTES // 3]
-            detail = error.step if isinstance(error, DivergedError) else text
+            detail: Any = error.step if isinstance(error, DivergedError) else text
             kind = next(name for name, cls in _ERRORS.items() if isinstance(error, cls))
             self.exchange((kind, detail))
             raise
-        kind, result = self.exchange(("", result))[0]
-        if kind:
-            raise _ERRORS[kind](result)
-        return result  # type: ignore[return-value]
+        answers = self.exchange(("", result if sends else None))
+        for host, (kind, detail) in enumerate(answers):
+            if kind:
+                raise _ERRORS[kind](detail if sends else f"on host {host}: {detail}")
+        return answers[0][1] if sends else result
 
     def share(self, arrays: Arrays) -> Arrays:
         """The first host's `arrays`, so that no other host needs to see the run folder."""

@@ -1,6 +1,8 @@
 """One job's share of a run: advancing in chunks, and between them logging, saving or stopping."""
 
+import contextlib
 import math
+import threading
 import time
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -10,7 +12,7 @@ import numpy as np
 
 from jaxrl.core.errors import DivergedError
 from jaxrl.core.settings import checked
-from jaxrl.runners.base import Runner, RunState, report
+from jaxrl.runners.base import Advance, Advanced, Runner, RunState, report
 from jaxrl.runners.devices import local_copy
 from jaxrl.runners.schedule import RunningReturn, Schedule, Until
 from jaxrl.runs import evaluation
@@ -22,6 +24,7 @@ from jaxrl.runs.signals import StopRequest
 from jaxrl.runs.tables import Arrays
 
 _CHUNK_SECONDS = 0.5
+_SECONDS_TO_STOP = 5.0
 
 
 Callback = Callable[[Row], object]
@@ -41,7 +44,8 @@ class Cadence(NamedTuple):
             if name.endswith("minutes"):
                 return checked(name, value, float, above=0, inf_is_off=True)
             is_off = value is None and "every" in name
-            return None if is_off else checked(name, value, int, at_least=1)
+            most = evaluation.MOST_EPISODES if name == "eval_episodes" else None
+            return None if is_off else checked(name, value, int, at_least=1, at_most=most)
 
         return Cadence(*map(check, self._fields, self))
 
@@ -89,6 +93,9 @@ class Job:
         names = list(self._row())
         self.history = History.of(checkpoint, names)
         self.rows = self.history.rows
+        if self.is_over and self.step > self.history.logged_until:  # Its end has been moved here.
+            self.rows.append(self._row())
+        self._lock = threading.Lock()  # against the thread that saves a job that hangs
         hosts.on_first(lambda: journal.begin(self.step, names, self.history))
 
     @property
@@ -97,48 +104,65 @@ class Job:
         return bool(is_solved) or self._interval() == len(self.schedule)
 
     def run(self, stop: StopRequest, bar: Progress) -> None:
-        """Train to the end, or until a host is told to stop, and leave a checkpoint there."""
-        # A step or an update on the host can take minutes. Other hosts would wait for it for ever.
-        may_abandon = not self.runner.donates and self.hosts.count == 1
-        chunk, shown_return = 1, math.nan
-        with self.runner.running(self.state) as advance:
-            bar.start_clock()
-            saved_at = time.monotonic()
-            while not self.is_over and not any(self.hosts.exchange(stop.number)):
-                interval, before, started = self._interval(), self.updates, time.monotonic()
-                eval_step, save_step, save_episode = self.cadence.next(self.step, self.running)
-                count, until = self.schedule.plan(self.updates, self.step, save_step)
-                until = Until(until.step, np.float32(save_episode), self.stop_at_return)
-                is_new, advanced = self.step == self.history.logged_until, None
-                with stop.abandoning(may_abandon):
-                    advanced = advance(self.state, min(chunk, count), is_new, until)
-                if advanced is None:
-                    break
-                row = self._take(*advanced, is_new)
-                news = [row] * (self.is_over or self._interval() > interval)
-                self.rows += news
-                shown_return = row["episode_return"] if row["episodes"] else shown_return
-                bar.update(self.step, shown_return, self._share_done())
-
-                chunk, is_due = self.hosts.on_first(
-                    lambda: self._plan(self.updates - before, started, saved_at)  # noqa: B023
-                )
-                if self.cadence.eval_every_steps and (self.is_over or self.step >= eval_step):
-                    with stop.abandoning(may_abandon):
-                        news.append(self.hosts.on_first(self._evaluate))
-                if is_due or self.step >= save_step or self.running.episodes >= save_episode:
-                    self._save()
-                    saved_at = time.monotonic()
-                self._call_back(news)
+        """Train to the end, a signal or a failure, and leave a checkpoint there."""
+        with contextlib.ExitStack() as stack:
+            if not self.runner.donates:  # Only environments on the host can hang.
+                patience = _SECONDS_TO_STOP * (1 if self.hosts.count == 1 else 4)
+                stack.enter_context(stop.rescuing(self._save_alone, patience))
+            advance = stack.enter_context(self.runner.running(self.state))
+            try:
+                self._loop(advance, stop, bar)
+            except BaseException as error:
+                if isinstance(error, DivergedError):  # which every host has met together
+                    self._try(self._save if self.runner.donates else self._save_alone)
+                elif self.hosts.count == 1 or not self.runner.donates:
+                    self._try(self._save_alone)
+                raise
             self._save()
             self.hosts.on_first(lambda: self.journal.check(wait=True))
 
-    def _take(self, state: RunState, seconds: dict[str, float], is_new: bool) -> Row:
-        updates, step = self.runner.position(state)
-        if state.diverged_at:
-            raise DivergedError(step)
-        self.state, self.updates, self.step = state, updates, step
-        self.running = jax.device_get(state.running_return)
+    def _loop(self, advance: Advance, stop: StopRequest, bar: Progress) -> None:
+        # A step or an update on the host can take minutes. Other hosts would wait for it for ever.
+        may_abandon = not self.runner.donates and self.hosts.count == 1
+        chunk, shown_return, saved_at = 1, math.nan, time.monotonic()
+        bar.start_clock()
+        while not self.is_over and not any(self.hosts.exchange(stop.number)):
+            interval, before, started = self._interval(), self.updates, time.monotonic()
+            eval_step, save_step, save_episode = self.cadence.next(self.step, self.running)
+            count, until = self.schedule.plan(self.updates, self.step, save_step)
+            until = Until(until.step, np.float32(save_episode), self.stop_at_return)
+            is_new, advanced = self.step == self.history.logged_until, None
+            with stop.abandoning(may_abandon):
+                advanced = advance(self.state, min(chunk, count), is_new, until)
+            if advanced is None:
+                return
+            with self._lock:
+                row = self._take(advanced, is_new)
+                news = [row] * (self.is_over or self._interval() > interval)
+                self.rows += news
+            if advanced.failure is not None:
+                if stop.number and self.hosts.count == 1:  # It has caused the failure.
+                    return
+                raise advanced.failure
+            shown_return = row["episode_return"] if row["episodes"] else shown_return
+            bar.update(self.step, shown_return, self._share_done())
+
+            chunk, is_due = self.hosts.on_first(
+                lambda: self._plan(self.updates - before, started, saved_at)  # noqa: B023
+            )
+            if self.cadence.eval_every_steps and (self.is_over or self.step >= eval_step):
+                with stop.abandoning(may_abandon):
+                    news.append(self.hosts.on_first(self._evaluate))
+            if is_due or self.step >= save_step or self.running.episodes >= save_episode:
+                self._save()
+                saved_at = time.monotonic()
+            for row in news if self.callback and self.hosts.is_first else ():
+                self.callback(dict(row))  # type: ignore[misc]
+
+    def _take(self, advanced: Advanced, is_new: bool) -> Row:
+        self.state, seconds = advanced.state, advanced.seconds
+        self.updates, self.step = self.runner.position(self.state)
+        self.running = jax.device_get(self.state.running_return)
         self.seconds = {k: x + (0 if is_new else self.seconds[k]) for k, x in seconds.items()}
         return self._row()
 
@@ -162,24 +186,29 @@ class Job:
         self.journal.log(row)
         return row
 
-    def _call_back(self, rows: list[Row]) -> None:
-        if self.callback is None or not self.hosts.is_first:
-            return
-        try:
-            for row in rows:
-                self.callback(dict(row))
-        except Exception:
-            if self.hosts.count == 1:  # The others are not waiting to save.
-                self._save()
-            raise
-
     def _save(self) -> None:
-        if self.step > self.saved_step:
-            own = self.runner.fetch(self.state)
-            actors, test_actors = self.hosts.collect((own.actors, own.test_actors)) or (None, None)
-            whole = own._replace(actors=actors, test_actors=test_actors)
-            self.hosts.on_first(lambda: self.journal.save(self.step, whole, self.history))
-            self.saved_step = self.step
+        with self._lock:
+            if self.step > self.saved_step:
+                own = self.runner.fetch(self.state)
+                rows = self.hosts.collect((own.actors, own.test_actors)) or (None, None)
+                whole = own._replace(actors=rows[0], test_actors=rows[1])
+                self.hosts.on_first(lambda: self.journal.save(self.step, whole, self.history))
+                self.saved_step = self.step
+
+    def _save_alone(self) -> None:
+        """To the end, and without the other hosts, which have nothing of a host runner's state."""
+        with self._lock:
+            if self.hosts.is_first:
+                if self.step > self.saved_step:
+                    self.journal.save(self.step, self.runner.fetch(self.state), self.history)
+                    self.saved_step = self.step
+                self.journal.check(wait=True)
+
+    @staticmethod
+    def _try(save: Callable[[], None]) -> None:
+        """On the way out with an error, which matters more than one from saving."""
+        with contextlib.suppress(Exception):
+            save()
 
     def _row(self) -> Row:
         """The log interval so far."""

@@ -13,8 +13,9 @@ from jaxrl.core.config import BaseConfig
 from jaxrl.core.errors import DivergedError
 from jaxrl.runners.base import RunState
 from jaxrl.runs import checkpoints, tables
-from jaxrl.runs.folder import Record, claim, read_run, write_config
+from jaxrl.runs.folder import Record
 from jaxrl.runs.logs import History, Logs, Row
+from jaxrl.runs.resuming import claim, update_config
 
 
 class Journal(contextlib.ExitStack):
@@ -30,12 +31,13 @@ class Journal(contextlib.ExitStack):
         self._lock = self.enter_context(claim(self._folder, self._config, record))
         self._writer = self.enter_context(ThreadPoolExecutor(1, "jaxrl-checkpoints"))
         found = checkpoints.load_latest(self._folder)
-        return found[1] if found else {}
+        latest = found[1] if found else {}
+        self._kept = checkpoints.kept_for_good(self._folder, latest, self._keep)
+        return latest
 
     def begin(self, step: int, names: list[str], history: History) -> None:
         """Take the folder back to `step`."""
-        if read_run(self._folder)[0] != self._config:
-            write_config(self._folder, self._config)
+        update_config(self._folder, self._config)
         checkpoints.set_aside_after(self._folder, step)
         checkpoints.remove_unfinished(self._folder)
         self._logs = Logs(self._folder, names, history, step)
@@ -53,7 +55,7 @@ class Journal(contextlib.ExitStack):
         for x in jax.tree.leaves(state.learner):
             if jnp.issubdtype(x.dtype, jnp.floating) and not np.isfinite(x).all():
                 raise DivergedError(step)
-        arrays = tables.flatten(state, "state") | history.to_arrays()
+        arrays = tables.flatten(state, "state") | history.to_arrays() | self._kept
         self.check(wait=True)
         self._logs.flush()
         self._saving = self._writer.submit(checkpoints.save, self._folder, step, arrays, self._keep)

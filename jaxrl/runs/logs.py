@@ -5,6 +5,8 @@ import io
 import math
 import struct
 import time
+import warnings
+import zlib
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,7 +16,7 @@ from tensorboardX.proto.summary_pb2 import Summary
 from tensorboardX.record_writer import masked_crc32c
 
 from jaxrl.core.text import csv_cell
-from jaxrl.runs.storage import GrowingFile
+from jaxrl.runs.storage import GrowingFile, write_whole
 from jaxrl.runs.tables import Arrays
 
 Row = dict[str, int | float]
@@ -64,10 +66,12 @@ class Logs:
     """
 
     def __init__(self, folder: Path, names: list[str], history: History, step: int) -> None:
-        self._csv = _table(folder / "metrics.csv", names, history.rows)
+        self._csv = _table(folder / "metrics.csv", names, history.rows, step)
         self._evaluations, self._evaluations_path = None, folder / "evaluations.csv"
         if history.evaluations or self._evaluations_path.exists():
-            self._evaluations = _table(self._evaluations_path, EVALUATION, history.evaluations)
+            self._evaluations = _table(
+                self._evaluations_path, EVALUATION, history.evaluations, step
+            )
         rewind = _event(step=step + 1, session_log=SessionLog(status=SessionLog.START))
         self._events = GrowingFile(
             folder / f"events.out.tfevents.{time.time():.6f}",
@@ -78,7 +82,7 @@ class Logs:
         table = self._csv
         if list(row) == EVALUATION:
             table = self._evaluations = self._evaluations or _table(
-                self._evaluations_path, EVALUATION, []
+                self._evaluations_path, EVALUATION, [], 0
             )
         table.append(_line(row).encode())
         values = [
@@ -93,9 +97,24 @@ class Logs:
             file.flush()
 
 
-def _table(path: Path, names: list[str], rows: list[Row]) -> GrowingFile:
+def has_rows(path: Path) -> bool:
+    return path.exists() and len(path.read_bytes().strip().splitlines()) > 1
+
+
+def _table(path: Path, names: list[str], rows: list[Row], step: int) -> GrowingFile:
+    """A file that has anything besides these rows is copied to `replaced/` first."""
     csv.writer(text := io.StringIO(), lineterminator="\n").writerow(map(csv_cell, names))
-    return GrowingFile(path, (text.getvalue() + "".join(map(_line, rows))).encode())
+    data = (text.getvalue() + "".join(map(_line, rows))).encode()
+    if has_rows(path) and not data.startswith(old := path.read_bytes()):
+        copy = path.parent / "replaced" / f"{path.stem}-{zlib.crc32(old):08x}.csv"
+        copy.parent.mkdir(exist_ok=True)
+        write_whole(copy, old)
+        if step == 0:
+            warnings.warn(
+                f"{path.parent} has logs but no checkpoint, so it starts again; they are in {copy}",
+                stacklevel=2,
+            )
+    return GrowingFile(path, data)
 
 
 def _line(row: Row) -> str:

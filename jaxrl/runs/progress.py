@@ -1,9 +1,9 @@
 """Showing a run's progress: a bar in a terminal or notebook, and plain lines anywhere else."""
 
+import contextlib
 import datetime
 import html
 import math
-import sys
 import time
 from typing import Any
 
@@ -12,6 +12,8 @@ from rich.live import Live
 from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
+
+from jaxrl.core.exits import say
 
 _SECONDS_PER_LINE = 10.0
 
@@ -56,17 +58,19 @@ class Progress:
         if self._handle is not None:
             self._handle.update(self._bundle(step, status), raw=True)
         elif self._live is not None:
-            self._live.update(self._bar(step, status), refresh=True)
+            with contextlib.suppress(OSError):  # The terminal has hung up.
+                self._live.update(self._bar(step, status), refresh=True)
         elif 10 * step // self._total > self._tenths or now - self._last_line > _SECONDS_PER_LINE:
             self._tenths, self._last_line = 10 * step // self._total, now
             self._print(f"{100 * step // self._total:3}%  {status}")
 
     def close(self) -> None:
         if self._live is not None:
-            self._live.stop()
+            with contextlib.suppress(OSError):
+                self._live.stop()
 
     def _print(self, status: str) -> None:
-        print(f"{self._title}  {status}", file=sys.stderr, flush=True)
+        say(f"{self._title}  {status}")
 
     def _bar(self, step: int, status: str) -> Table:
         line = Table.grid(padding=(0, 1), expand=True)

@@ -1,10 +1,13 @@
-"""Turning Ctrl-C and SIGTERM into a request to save and stop."""
+"""Turning Ctrl-C, SIGTERM and their like into a request to save and stop."""
 
 import contextlib
 import signal
+import socket
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NoReturn, Self
+
+from jaxrl.core.exits import STOP_SIGNALS, exit_at_once
 
 
 class _Abandoned(KeyboardInterrupt):
@@ -21,9 +24,11 @@ class StopRequest:
 
     def __enter__(self) -> Self:
         if threading.current_thread() is threading.main_thread():
-            for number in (signal.SIGINT, signal.SIGTERM):
+            for number in STOP_SIGNALS.values():
                 previous = signal.getsignal(number)
-                if previous is not signal.SIG_IGN:
+                # Only these two surely mean to stop, where the program has a handler of its own.
+                is_stop = previous is signal.SIG_DFL or number in (signal.SIGINT, signal.SIGTERM)
+                if is_stop and previous is not signal.SIG_IGN:
                     # None is a handler in C, which Python cannot put back.
                     self._previous[number] = previous or signal.SIG_DFL
                     signal.signal(number, self._on_signal)
@@ -42,6 +47,38 @@ class StopRequest:
                 yield
             finally:
                 self._may_abandon = False
+
+    @contextlib.contextmanager
+    def rescuing(self, save: Callable[[], object], patience: float) -> Iterator[None]:
+        """If the block outlasts a signal by `patience` seconds, `save` and end the process.
+
+        Python runs no handler while an environment hangs in C, so a thread does that. After a
+        Ctrl-C it only saves, since the process may be someone's notebook.
+        """
+        if not self._previous:
+            yield
+            return
+        (reading, writing), done = socket.socketpair(), threading.Event()
+
+        def watch() -> None:
+            while numbers := reading.recv(1):
+                if numbers[0] in self._previous and not done.wait(patience):
+                    save()
+                    if numbers[0] != signal.SIGINT or self._previous[signal.SIGINT] is exit_at_once:
+                        exit_at_once(numbers[0])
+
+        with reading, writing:
+            writing.setblocking(False)
+            before = signal.set_wakeup_fd(writing.fileno())
+            thread = threading.Thread(target=watch, name="jaxrl-rescue", daemon=True)
+            thread.start()
+            try:
+                yield
+            finally:
+                done.set()
+                signal.set_wakeup_fd(before)
+                writing.shutdown(socket.SHUT_WR)
+                thread.join()
 
     def leave(self, number: int) -> NoReturn:
         """Do what signal `number` was going to, now that the run is saved."""

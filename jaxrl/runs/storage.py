@@ -5,6 +5,7 @@ A bucket cannot append to a file, lock one or rename a folder, but it replaces a
 
 import contextlib
 import os
+import re
 import shutil
 import time
 from collections.abc import Iterator
@@ -22,12 +23,12 @@ def as_folder(run_dir: Any, name: str = "run_dir") -> Path:
     if text.startswith("gs://") and text.removeprefix("gs://").strip("/"):
         return _bucket_path(text)
     # pathlib turns gs://bucket into gs:/bucket, which would be a local folder named "gs:".
-    if not text or "://" in text or text.startswith("gs:/"):
+    if not text or "\0" in text or re.match(r"[a-z][a-z0-9+]*://|gs:/", text):
         raise ConfigError(
             f"{name} is {run_dir!r}, but must be the path of a local folder, or a string like "
             "'gs://bucket/folder'"
         )
-    return Path(text).expanduser()
+    return Path(os.path.expanduser(text))
 
 
 def as_file(path: Any, name: str) -> Path:

@@ -20,13 +20,13 @@ from jaxtyping import PyTree
 from jaxrl.core.config import BaseConfig
 from jaxrl.core.errors import DivergedError
 from jaxrl.core.records import Own
+from jaxrl.core.tracing import with_traced
 from jaxrl.networks.policy import Policy
 from jaxrl.runners import devices
 from jaxrl.runners.base import Runner, RunState
 from jaxrl.runners.building import make_runner
 from jaxrl.runners.memory import memory_per_device
 from jaxrl.runners.summary import log_ends
-from jaxrl.runners.training import with_traced
 from jaxrl.runs import tables
 from jaxrl.runs.folder import Record
 from jaxrl.runs.job import next_chunk, row_of
@@ -35,6 +35,7 @@ from jaxrl.runs.loading import restore_state
 from jaxrl.runs.logs import History
 from jaxrl.runs.progress import Progress
 from jaxrl.runs.signals import StopRequest
+from jaxrl.sweeps.seats import Seat, seated
 
 CHECKPOINT_SECONDS = 300.0
 _MOST_PER_BATCH = 128  # Each holds its folder's lock, which takes a file descriptor.
@@ -46,6 +47,7 @@ Finish = Callable[[Path, Policy | DivergedError], None]
 class _Run:
     folder: Path
     config: BaseConfig
+    seat: Seat
     journal: Journal
     checkpoint: tables.Arrays
     history: History = dataclasses.field(default_factory=lambda: History([], []))
@@ -65,43 +67,42 @@ class Batches:
     def train(
         self, members: dict[Path, BaseConfig], record: Record, title: str, show: bool
     ) -> None:
-        folders = list(members)
-        count = math.ceil(len(folders) / self._most_per_batch())
-        size = math.ceil(len(folders) / count)
-        for first in range(0, len(folders), size):
+        batches = seated(list(members), self._most_per_batch())
+        for number, seats in enumerate(batches, 1):
             with contextlib.ExitStack() as stack:
                 # A job that was killed while saving leaves some members a checkpoint ahead.
                 by_update = defaultdict(list)
-                for folder in folders[first : first + size]:
+                for folder, seat in seats.items():
                     journal = stack.enter_context(Journal(folder, members[folder], keep=2))
-                    run = _Run(folder, members[folder], journal, journal.hold(record))
+                    run = _Run(folder, members[folder], seat, journal, journal.hold(record))
                     by_update[int(run.checkpoint.get("state.updates", 0))].append(run)
                 for update, runs in by_update.items():
-                    label = f"{title}, batch {first // size + 1} of {count}"
+                    label = f"{title}, batch {number} of {len(batches)}"
                     steps = len(runs) * self.per_update
                     last = steps * self.runner.config.num_updates
                     bar = Progress(label, steps * update, last, visible=show)
                     with contextlib.closing(bar), StopRequest() as stop:
-                        # The last batch is padded like the others, so as to share their program.
-                        self._train(runs, size if len(by_update) == 1 else 0, update, stop, bar)
+                        self._train(runs, update, stop, bar)
                         if stop.number:
                             stop.leave(stop.number)
 
-    def _train(
-        self, runs: list[_Run], size: int, update: int, stop: StopRequest, bar: Progress
-    ) -> None:
-        mesh, slots = devices.spread_runs(size or len(runs))
-        padded = [runs[slot % len(runs)] for slot in slots]
+    def _train(self, runs: list[_Run], update: int, stop: StopRequest, bar: Progress) -> None:
+        mesh, slots = devices.spread_runs(runs[0].seat.size)
+        by_seat = {run.seat.number: run for run in runs}
+        padded = [by_seat.get(slot, runs[0]) for slot in slots]
         floats = {
             n: np.array([getattr(x.config, n) for x in padded], np.float32) for n in self.floats
         }
         state = self._first_state(mesh, padded, floats)
-        names = list(row_of(0, _member(jax.device_get(state.logged), 0)))
-        for run in runs:
-            run.history = History.of(run.checkpoint, names)
-            run.journal.begin(update * self.per_update, names, run.history)
-
         ends, chunk, saved = log_ends(self.runner.config), 1, (update, time.monotonic())
+        step, logged = update * self.per_update, jax.device_get(state.logged)
+        for index, run in _live(runs):
+            row = row_of(step, _member(logged, index))
+            run.history = History.of(run.checkpoint, list(row))
+            if update == ends[-1] and step > run.history.logged_until:  # The end was moved here.
+                run.history.rows.append(row)
+            run.journal.begin(step, list(row), run.history)
+
         is_timed = False
         while update < ends[-1] and not stop.number and any(run.is_live for run in runs):
             end, started = int(ends[np.searchsorted(ends, update, "right")]), time.monotonic()
@@ -198,7 +199,7 @@ def _bytes_of(jaxpr: Any) -> int:
 
 
 def _live(runs: list[_Run]) -> Iterator[tuple[int, _Run]]:
-    return ((index, run) for index, run in enumerate(runs) if run.is_live)
+    return ((run.seat.number, run) for run in runs if run.is_live)
 
 
 def _member(tree: PyTree, index: int) -> PyTree:

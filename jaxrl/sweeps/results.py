@@ -34,15 +34,22 @@ class Member:
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class Sweep:
-    """`members`, best first. It prints as a table of settings, ranked by their mean over seeds."""
+    """`members`, best first. It prints as a table of settings, ranked by their mean over seeds.
+
+    Where `env` is varied, each environment is ranked apart, one after another.
+    """
 
     members: list[Member]
 
     def __repr__(self) -> str:
+        return "\n\n".join(map(self._table, _by_env(self.members)))
+
+    @staticmethod
+    def _table(members: list[Member]) -> str:
         groups = defaultdict(list)
-        for member in self.members:
+        for member in members:
             groups[tuple(assignments(member.settings))].append(member)
-        rows = [["rank", *map(plain, self.members[0].settings), "mean", "std", "seeds", "best run"]]
+        rows = [["rank", *map(plain, members[0].settings), "mean", "std", "seeds", "best run"]]
         for rank, group in enumerate(sorted(groups.values(), key=_badness), 1):
             scores, best = _finite(group), group[0]
             lost = len(group) - len(scores)
@@ -60,7 +67,15 @@ class Sweep:
 
 
 def ranked(members: list[Member]) -> Sweep:
-    return Sweep(sorted(members, key=lambda member: _badness([member])))
+    return Sweep(
+        [x for some in _by_env(members) for x in sorted(some, key=lambda x: _badness([x]))]
+    )
+
+
+def _by_env(members: list[Member]) -> list[list[Member]]:
+    """Returns in different environments cannot be compared."""
+    envs = dict.fromkeys(x.settings.get("env") for x in members)
+    return [[x for x in members if x.settings.get("env") == env] for env in envs]
 
 
 def write_table(folder: Path, sweep: Sweep) -> None:
@@ -83,9 +98,10 @@ def read_outcome(run: Path, asked: dict[str, int]) -> Outcome | None:
     """None unless the run has been trained and scored as is now `asked`."""
     try:
         stored = json.loads((run / _OUTCOME).read_bytes())
-        score = math.nan if stored["score"] is None else float(stored["score"])
-        return Outcome(score, stored["diverged_at"]) if asked.items() <= stored.items() else None
-    except (OSError, ValueError, KeyError, TypeError):
+        score, diverged_at = stored.pop("score"), stored.pop("diverged_at")
+        outcome = Outcome(math.nan if score is None else float(score), diverged_at)
+        return outcome if stored == asked else None
+    except (OSError, ValueError, KeyError, TypeError, AttributeError):
         return None
 
 

@@ -1,5 +1,6 @@
 """`sweep`: seeds x settings, each trained into an ordinary run folder and then scored."""
 
+import dataclasses
 import json
 import math
 import os
@@ -15,21 +16,25 @@ from jaxrl.core.config_files import ConfigSource
 from jaxrl.core.errors import ConfigError, DivergedError
 from jaxrl.core.records import Own
 from jaxrl.core.settings import checked, settings_of
+from jaxrl.core.tracing import derived
+from jaxrl.networks.actor_critic import ActorCritic
 from jaxrl.networks.policy import Policy
 from jaxrl.runners.base import Runner
 from jaxrl.runners.building import prepare
 from jaxrl.runners.compiled import CompiledRunner
-from jaxrl.runners.training import refuse_for_own_optimizer
+from jaxrl.runners.training import refuse_replaced
 from jaxrl.runs import evaluation
 from jaxrl.runs.caching import compilation_cached
 from jaxrl.runs.configs import load_config, to_toml
 from jaxrl.runs.fitting import fit
-from jaxrl.runs.folder import Record, claim, hold, read_json
+from jaxrl.runs.folder import Record, hold, read_json
+from jaxrl.runs.resuming import claim, continued, has_progress
 from jaxrl.runs.storage import as_folder, write_whole
 from jaxrl.sweeps import results
 from jaxrl.sweeps.batches import Batches
 from jaxrl.sweeps.grid import expand
 from jaxrl.sweeps.results import Member, Outcome, Sweep
+from jaxrl.sweeps.seats import read_seats
 
 FORMAT_VERSION = 1
 _MARKER = "sweep.json"
@@ -57,22 +62,28 @@ def sweep(
     """
     base, folder = load_config(config), as_folder(run_dir)
     points, own = expand(base, seeds, vary), Own(env, test_env, network, optimizer)
-    episodes = checked("eval_episodes", eval_episodes, int, at_least=1)
+    episodes = checked(
+        "eval_episodes", eval_episodes, int, at_least=1, at_most=evaluation.MOST_EPISODES
+    )
     if jax.process_count() > 1:
         raise ConfigError("a sweep uses the devices of one host; give each host a sweep of its own")
     varied = points[0].settings
-    refuse_for_own_optimizer(varied, own)
-    for name in varied.keys() & set(own.names):
-        raise ConfigError(f"{name} is varied, but you passed your own; leave one of them out")
+    refuse_replaced(varied, own)
     floats = [n for n, x in settings_of(type(base)).items() if n in varied and x.kind is float]
 
-    configs = {folder / point.name: point.config for point in points}
-    groups = defaultdict(list)
-    for run, settings in configs.items():
-        groups[to_toml(settings, without=["seed", *floats])].append(run)
+    configs, groups = {}, defaultdict(list)
+    for point in points:
+        run = folder / point.name
+        configs[run] = settings = dataclasses.replace(point.config, **continued(run, point.config))
+        shared = [name for name in floats if getattr(settings, name) is not None]
+        groups[to_toml(settings, without=["seed", *shared]), repr(derived(settings))].append(run)
     runners: dict[Path, Runner] = {}
     for runs in groups.values():
         runners |= dict.fromkeys(runs, prepare(configs[runs[0]], own))
+    built = getattr(next(iter(runners.values())).algorithm, "network", None)
+    if own.network is not None and built is not None and not isinstance(built, ActorCritic):
+        for name in sorted(varied.keys() & {"shared_network", "recurrent_size"}):
+            raise ConfigError(f"{name} has no effect on a network with its own heads; leave it out")
     outcomes: dict[Path, Outcome] = {}
 
     def record(run: Path) -> Record:
@@ -97,16 +108,18 @@ def sweep(
         if not (folder / _MARKER).exists():
             write_whole(folder / _MARKER, json.dumps({"format_version": FORMAT_VERSION}).encode())
         read_json(folder / _MARKER, FORMAT_VERSION)
-        for run in filter(lambda run: run.exists(), configs):
+        for run in filter(has_progress, configs):
             with claim(run, configs[run], record(run)):  # to refuse changes before any training
                 if outcome := results.read_outcome(run, asked(run)):
                     outcomes[run] = outcome
 
         for number, runs in enumerate(groups.values(), 1):
             runner, left = runners[runs[0]], {x: configs[x] for x in runs if x not in outcomes}
-            if len(left) > 1 and _keep_in_step(runner, left.values()):
+            has_company = len(left) > 1 or any(run.name in read_seats(folder) for run in left)
+            if has_company and _keep_in_step(runner, left.values()):
+                traced = [n for n in floats if len({getattr(configs[x], n) for x in runs}) > 1]
                 title = f"{len(left)} runs of group {number} of {len(groups)}"
-                Batches(runner, own, floats, finish).train(left, record(runs[0]), title, progress)
+                Batches(runner, own, traced, finish).train(left, record(runs[0]), title, progress)
                 continue
             for run, settings in left.items():
                 try:

@@ -75,7 +75,9 @@ def record(
     with filming(adapted, origin, has_maps=has_maps) as (pool, look):
         now, carry = pool.reset(), evaluation.initial_carries(policy, 1)
         for position in range(max_steps + 1):
-            action, carry = evaluation.act_in_pool(policy, now, carry, origin, position, greedy)
+            action, carry = evaluation.act_in_pool(
+                policy, adapted.spec, now, carry, origin, position, greedy
+            )
             one = jax.tree.map(lambda x: x[0], jax.device_get(carry))
             reward = now.reward if now.score is None else now.score
             maps = policy.attention(one) if has_maps else None

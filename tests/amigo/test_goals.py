@@ -81,6 +81,11 @@ def test_standing_on_goals_across_rollouts_and_episodes(play, length):
     assert lessons == [(1, 2, 1, 0), (4, 2, 0, 1), (5, 1, 1, 0), (9, 4, 1, 0)]
 
 
+def test_a_goals_pay_stops_falling_at_its_horizon(play):
+    rewards, _, _ = play(WALK, CORNER, modify=False, goal_horizon=2)
+    assert_close(rewards[np.array([1, 5, 9])], np.array([0.1, 0.55, 0.1]))
+
+
 def test_rewards_add_up_to_one_and_winning_adds_another(play):
     script = [see(7, first=True), see(CORNER, reward=0.5, ends=True), see(7, first=True)]
     rewards, _, lessons = play(script, CORNER, modify=False)

@@ -1,6 +1,7 @@
 import contextlib
 import ctypes
 import importlib.util
+import itertools
 
 import jax
 import numpy as np
@@ -9,7 +10,7 @@ import pytest
 import jaxrl
 from jaxrl.envs import envpool_import, make_env
 from jaxrl.runners.schedule import Until
-from tests.helpers import KEY, runner_of
+from tests.helpers import KEY, assert_same, runner_of
 
 ATARI = {"episodic_life": True, "reward_clip": True}
 
@@ -44,12 +45,44 @@ def test_a_lost_life_ends_the_return_but_not_the_episode():
     runner.update = lambda *arguments: rollouts.append(arguments[2]) or update(*arguments)
     state = jax.jit(runner.init)(KEY)
     with runner.running(state) as advance:
-        state, _ = advance(state, 1, True, Until(None))
+        state = advance(state, 1, True, Until(None)).state
     (trajectory,), report = rollouts, state.summary.report()
     games = int(report["episodes"])
     assert 1 <= games == (~trajectory.valid).sum() <= trajectory.terminated.sum() // 4
     until = np.flatnonzero(~trajectory.valid)[-1]
     assert report["episode_return"] * games == 20 * trajectory.reward[:until].sum() > 0
+
+
+@pytest.mark.parametrize(("version", "lives_lost"), [(1, 1), (2, 5)])
+def test_breakout_serves_again_after_a_lost_life(version, lives_lost):
+    with contextlib.closing(make_env("envpool:Breakout-v5", ATARI, 0, version).open([0])) as pool:
+        pool.reset()
+        rows = [pool.step(np.zeros(1, np.int32)) for _ in range(400)]
+    game = itertools.takewhile(lambda row: not row.first[0], rows)
+    assert sum(row.life_lost[0] for row in game) == lives_lost
+
+
+def test_a_game_without_fire_keeps_the_agents_action_after_a_lost_life():
+    counted, plain = (play("MsPacman-v5", [1], 400, **x) for x in ({"episodic_life": True}, {}))
+    assert counted.life_lost[:300].any()
+    assert_same(counted.score, plain.score)
+    assert not make_env("envpool:MsPacman-v5", ATARI)._fires
+
+
+@pytest.mark.parametrize("name", ["CartPole-v1", "Breakout-v5"])
+def test_interrupting_some_environments_leaves_the_others_rows(name):
+    def after(which):
+        with contextlib.closing(make_env(f"envpool:{name}", {}).open([0, 1, 2])) as pool:
+            pool.reset()
+            for step in range(5):
+                pool.interrupt(np.array(which) & (step == 4))
+                now = pool.step(np.ones(3, np.int32))
+            return now
+
+    cut, whole = after([False, True, False]), after([False] * 3)
+    assert cut.first.tolist() == [False, True, False] and cut.reward[1] == 0
+    assert_same(cut.observation[::2], whole.observation[::2])
+    assert not np.array_equal(cut.observation[1], whole.observation[1])
 
 
 def test_every_procgen_game_and_mode_steps():

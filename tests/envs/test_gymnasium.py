@@ -44,7 +44,10 @@ def test_subprocesses_play_an_env_registered_here_and_keep_its_order(monkeypatch
     entry = gymnasium.envs.registration.EnvSpec("Probe-v0", lambda: Probe(length=2))
     monkeypatch.setitem(gymnasium.registry, "Probe-v0", entry)
     here, away = (make_env("gymnasium:Probe-v0", {}, workers) for workers in (0, 2))
-    assert here.spec.observation == {"time": Box((1,)), "more": (Discrete(3), Box((2,), "int8"))}
+    assert here.spec.observation == {
+        "time": Box((1,)),
+        "more": (Discrete(3), Box((2,), "int8", holds="bits")),
+    }
     actions = np.random.default_rng(0).integers(2, size=(9, 5))
     assert_same(play(away, [*range(5)], actions), play(here, [*range(5)], actions))
 
@@ -75,7 +78,10 @@ def with_spaces(**replaced):
         (None, {"env": "gymnasium:CartPole-v1", "env_options": {"x": 1}}, "check env_options"),
         (Probe(), {}, "pass a function"),
         (lambda: gymnasium.make_vec("CartPole-v1"), {}, "must return one gymnasium.Env"),
-        (with_spaces(action_space=spaces.Discrete(2, start=1)), {}, "unsupported action space"),
+        (with_spaces(action_space=spaces.Discrete(2, start=2**40)), {}, "goes past 32 bits"),
+        (with_spaces(action_space=spaces.Box(2**40, 2**41, (), int)), {}, "leave no int32 value"),
+        (lambda one=Probe(): gymnasium.Wrapper(one), {}, "returns the same instance"),  # noqa: B008
+        (Probe, {"num_envs": 100_000, "rollout_length": 1}, "the most is 65,536"),
         (
             with_spaces(observation_space=spaces.Dict(mission=spaces.Text(5))),
             {},

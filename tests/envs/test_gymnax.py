@@ -9,23 +9,20 @@ from gymnax.wrappers.purerl import FlattenObservationWrapper
 import jaxrl
 from jaxrl.core.spaces import Box, Discrete
 from jaxrl.envs import make_env
-from tests.helpers import KEY, Clock, Constant, assert_close, assert_same, collect, runner_of, small
+from tests.helpers import (
+    KEY,
+    Clock,
+    Constant,
+    assert_close,
+    assert_same,
+    collect,
+    play,
+    runner_of,
+    small,
+)
 
 # MNISTBandit downloads its images.
 NAMES = [name for name in gymnax.registered_envs if not name.startswith("MNIST")]
-
-
-def play(env, steps, count=1):
-    """Timesteps `[steps, count]` under random actions."""
-
-    def step(now, key):
-        state, timestep = now
-        action = jax.random.randint(key, (count,), 0, env.spec.action.size)
-        now = env.step(state, timestep.last, action, jax.random.split(key, count))
-        return now, now[1]
-
-    start = env.reset(jax.random.split(KEY, count))
-    return jax.lax.scan(step, start, jax.random.split(KEY, steps))[1]
 
 
 @pytest.mark.parametrize("name", NAMES)
@@ -106,9 +103,30 @@ def test_actions_are_clipped_and_shaped():
     assert_same(spec.env_action(jnp.array([5, -0.05])), np.float32([0.1, -0.05]))
 
 
-class TupleActions(Constant):
+@pytest.mark.parametrize(
+    ("name", "version", "is_task"),
+    [
+        *((name, 2, True) for name in ("DiscountingChain-bsuite", "Freeway-MinAtar")),
+        *(
+            (f"{name}-misc", 2, True)
+            for name in ("BernoulliBandit", "GaussianBandit", "PointRobot")
+        ),
+        ("PointRobot-misc", 1, False),
+        ("Pendulum-v1", 2, False),
+    ],
+)
+def test_a_horizon_that_is_part_of_the_task_terminates(name, version, is_task):
+    env = make_env(name, {"max_steps_in_episode": 1}, 0, version)
+    action = jnp.zeros((1, *env.spec.action.shape), env.spec.action.dtype)
+    _, now = jax.jit(lambda keys: env.step(env.reset(keys)[0], np.zeros(1, bool), action, keys))(
+        KEY[None]
+    )
+    assert (now.terminated[0], now.truncated[0]) == (is_task, not is_task)
+
+
+class NoActions(Constant):
     def action_space(self, params):
-        return spaces.Tuple([spaces.Discrete(2), spaces.Box(0, 1, ())])
+        return spaces.Tuple([])
 
 
 class Broken(Constant):
@@ -127,7 +145,7 @@ class Broken(Constant):
         ("CartPole-v1", {"max_steps_in_episode": 0}, "max_steps_in_episode is 0.*at least 1"),
         ("Catch-bsuite", {"rows": "x"}, "check env_options"),
         (Constant, {}, "must be a name.*an instance"),
-        (TupleActions(), {}, "env has the unsupported action space Tuple.*wrap it"),
+        (NoActions(), {}, "env has the unsupported action space Tuple.*wrap it"),
         (Broken(), {}, "env fails on its first reset and step"),
     ],
 )

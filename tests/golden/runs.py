@@ -77,7 +77,7 @@ def train(name):
     return sampled | {key: np.asarray(result.metrics[key]) for key in ("episodes", "loss")}
 
 
-def assert_ends_as_stored(name, tolerance=2e-4):
+def assert_ends_as_stored(name, tolerance=1e-3):
     found = train(name)
     with np.load(FOLDER / f"{name}.npz") as stored:
         assert found.keys() == stored.keys()

@@ -36,7 +36,9 @@ def test_a_users_own_lowering_for_a_gpu_needs_no_switch(name):
             train = getattr(jaxrl, name).make_train(small(getattr(jaxrl, name)))
             text = jax.jit(train).trace(KEY).lower(lowering_platforms=(platform,)).as_text()
         # JAX picks a platform by a branch between constants, which XLA folds.
-        return text.count("stablehlo.while"), len(re.findall(r"^ +}, {\n(?!.*constant dense<0> : tensor<i32>\n.*return)", text, re.M))
+        return text.count("stablehlo.while"), len(
+            re.findall(r"^ +}, {\n(?!.*constant dense<0> : tensor<i32>\n.*return)", text, re.M)
+        )
 
     on_a_gpu = loops_and_branches("auto", "cuda")
     assert on_a_gpu == loops_and_branches("accelerator", "cuda")

@@ -31,6 +31,13 @@ def test_rmsprop_has_epsilon_outside_the_root():
     assert_close(steps(config, 0.3), np.array([-0.3 / (0.03 + 0.01)]))
 
 
+@pytest.mark.parametrize(("preset", "epsilon"), [("a2c/atari", 1e-5), ("impala/atari", 0.01)])
+def test_the_atari_presets_have_tensorflows_rmsprop(preset, epsilon):
+    config = jaxrl.load_config(preset, learning_rate=1, anneal_learning_rate=False)
+    squares = 0.3**2 + (1 - 0.3**2) * 0.99 ** np.array([1, 2])
+    assert_close(steps(config, 0.3, 2), -0.3 / np.sqrt(squares + epsilon), 1e-6)
+
+
 def test_clipping_scales_the_whole_gradient():
     config = small(jaxrl.a2c, max_grad_norm=1, optimizer_eps=1, learning_rate=1)
     assert_close(steps(config, [3.0, 4.0]), -np.array([[0.6 / 1.6, 0.8 / 1.8]]))

@@ -47,3 +47,13 @@ def test_an_impossible_action_gives_no_nan():
 
     value, gradient = jax.value_and_grad(total)(jnp.array([0.0, -jnp.inf, 0.0]))
     assert_close((value, gradient), (0.0, np.array([0.5, 0, -0.5])))
+
+
+def test_a_hybrid_is_its_choices_and_its_numbers_together():
+    p = ops.Hybrid(jnp.log(jnp.array([[0.25, 0.75]])), jnp.array([5.0]), jnp.log(jnp.array([2.0])))
+    q = ops.Hybrid(jnp.zeros((1, 2)), jnp.zeros(1), jnp.zeros(1))
+    choices = (distrax.Categorical(probs=jnp.array(x)) for x in ([0.25, 0.75], [0.5, 0.5]))
+    parts = describe(*choices, 1), describe(distrax.Normal(5, 2), distrax.Normal(0, 1), 4.0)
+    assert_close(describe(p, q, jnp.array([1.0, 4.0])), jax.tree.map(jnp.add, *parts))
+    samples = jax.vmap(p.sample)(jax.random.split(KEY, 4000))
+    assert_close((samples.mean(0), samples[:, 1].std()), (np.array([0.75, 5]), 2), 0.03)

@@ -1,3 +1,4 @@
+import json
 import shutil
 from pathlib import Path
 
@@ -58,7 +59,7 @@ def test_a_band_is_students_interval():
 def test_seeds_of_any_length_share_a_curve_and_settings_do_not(tmp_path):
     write_run(tmp_path / "a", [1, np.nan, 3, 4], seed=0)
     live = write_run(tmp_path / "b", [3, 4], seed=1)
-    (live / "metrics.csv").write_text((live / "metrics.csv").read_text() + "300,99")
+    (live / "metrics.csv").write_text((live / "metrics.csv").read_text() + "300")
     write_run(tmp_path / "deeper/c", [7], gamma=0.5)
     write_run(tmp_path / "starting", [])
     with pytest.warns(UserWarning, match="starting has logged nothing yet"):
@@ -68,6 +69,24 @@ def test_seeds_of_any_length_share_a_curve_and_settings_do_not(tmp_path):
     assert mean.get_xydata().tolist() == [[100, 2], [200, 3], [300, 3], [400, 4]]
     assert ended.get_xydata().tolist() == [[200, 3]]
     assert jaxrl.plot(tmp_path / "a", smooth=2).axes[0].lines[0].get_ydata().tolist() == [1, 2, 3.5]
+
+
+def test_runs_with_their_own_parts_or_another_start_are_not_pooled(tmp_path):
+    for name, changes in enumerate([{}, {"own": ["network"]}, {"init_from": "/far/teacher"}]):
+        record = write_run(tmp_path / str(name), [1, 2]) / "run.json"
+        record.write_text(json.dumps(json.loads(record.read_text()) | changes))
+    assert legend(jaxrl.plot(tmp_path)) == [
+        "ppo init_from=none network=mlp (1 run)",
+        "ppo init_from=none network=own (1 run)",
+        "ppo init_from=teacher network=mlp (1 run)",
+    ]
+
+
+@pytest.mark.parametrize("smooth", [1, 20])
+def test_smoothing_leaves_the_final_score(smooth, tmp_path):
+    write_run(tmp_path / "run", 5 * np.arange(1, 101))
+    figure = jaxrl.plot(tmp_path, smooth=smooth, aggregate=True)
+    assert figure.axes[2].texts[0].get_text().startswith("478 ")
 
 
 def test_procgen_gets_a_grid_with_its_normalised_scores(tmp_path):

@@ -87,7 +87,8 @@ def test_a_crash_resumes_in_mid_interval_with_no_row_repeated(finished, tmp_path
     after_rows(monkeypatch, 2, lambda: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         jaxrl.fit(config, tmp_path, checkpoint_every_steps=200)
-    assert checkpoints.saved_steps(tmp_path) == [4 * 64, 7 * 64]
+    assert checkpoints.saved_steps(tmp_path)[-2:] == [7 * 64, 8 * 64]
+    shutil.rmtree(tmp_path / "checkpoints/512")  # as a kill would have left it
     monkeypatch.undo()
     assert_same(jaxrl.fit(config, tmp_path).state, expected.state)
     assert (tmp_path / "metrics.csv").read_text() == (folder / "metrics.csv").read_text()

@@ -1,5 +1,6 @@
 import dataclasses
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -30,6 +31,15 @@ def test_neither_its_start_nor_a_lucky_first_episode_stops_a_run():
     assert not running_after([1]).has_reached(0.8, 4)
     assert not running_after([1] * 25).has_reached(0.8, 64)
     assert running_after([1] * 25).has_reached(0.8, 4)
+
+
+@pytest.mark.parametrize("top", [20, 500, -1])
+def test_it_reaches_a_score_that_every_episode_has(top):
+    running = jax.lax.fori_loop(
+        0, 2000, lambda _, x: x.add(Episodes(0.0, 1.0, top, 0.0)), running_after()
+    )
+    assert running.has_reached(top, 4)
+    assert not running.has_reached(top + 0.01, 4)
 
 
 def test_fit_stops_on_the_update_that_reaches_it_and_a_higher_one_goes_on(tmp_path):

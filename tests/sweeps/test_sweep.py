@@ -8,13 +8,15 @@ from pathlib import Path
 
 import jax
 import numpy as np
+import optax
 import pytest
 
 import jaxrl
 from jaxrl.cli import main
+from jaxrl.networks import MLP
 from jaxrl.runs import checkpoints
 from jaxrl.sweeps import batches, grid, results
-from tests.helpers import Poisoned, assert_close, assert_same, small
+from tests.helpers import Constant, Poisoned, assert_close, assert_same, small
 from tests.hosted import Probe
 from tests.runs.folders import after_rows, contents, read_csv
 
@@ -64,10 +66,38 @@ def test_a_stopped_sweep_resumes_exactly_with_one_compile(
     assert checkpoints.saved_steps(tmp_path / "learning_rate=0.01,seed=0") == [6 * 64]
     # As if it had been killed before it saved this one.
     shutil.rmtree(tmp_path / "learning_rate=0.01,seed=1/checkpoints")
-    found = jaxrl.sweep(CONFIG, tmp_path, **GRID)
-    for ours, theirs in zip(found.members[:3], finished[1].members, strict=False):
-        assert ours.score == theirs.score
-        assert_close(read_csv(ours.run_dir), read_csv(theirs.run_dir), 1e-4)
+    with pytest.warns(UserWarning, match="starts again"):
+        found = jaxrl.sweep(CONFIG, tmp_path, **GRID)
+    assert [x.score for x in found.members[:3]] == [x.score for x in finished[1].members[:3]]
+    assert stored(tmp_path) == stored(finished[0])
+
+
+@pytest.mark.optimized  # which is when a program's rounding follows the number of its runs
+def test_a_member_left_behind_by_a_kill_ends_bit_for_bit_the_same(tmp_path):
+    config = small(jaxrl.ppo, 6, num_logs=2, hidden_sizes=(32,))
+    found = jaxrl.sweep(config, tmp_path, seeds=8, eval_episodes=1)
+    member = tmp_path / "seed=5"
+    expected = checkpoints.load_latest(member)
+    shutil.rmtree(member)
+    assert str(jaxrl.sweep(config, tmp_path, seeds=8, eval_episodes=1)) == str(found)
+    assert_same(checkpoints.load_latest(member), expected)
+
+
+def test_runs_that_were_stopped_at_a_return_go_on_without_it(tmp_path):
+    config = small(jaxrl.a2c, 40, env_options={"terminate_at": 3})
+    for stop, steps in ((2.0, 128), (math.inf, 2560)):
+        jaxrl.sweep(dataclasses.replace(config, stop_at_return=stop), tmp_path, env=Constant())
+        assert checkpoints.saved_steps(tmp_path / "seed=0")[-1] == steps
+
+
+def test_each_environment_is_ranked_apart(tmp_path):
+    scores = [("Acrobot-v1", 0.9, -500), ("CartPole-v1", 0.9, 16), ("Acrobot-v1", 0.99, -80)]
+    found = results.ranked(
+        [jaxrl.Member(tmp_path, {"env": e, "gamma": g}, 0, x, None) for e, g, x in scores]
+    )
+    assert [x.score for x in found.members] == [-80, -500, 16]
+    ranks = [[x.split()[0] for x in table.splitlines()] for table in str(found).split("\n\n")]
+    assert ranks == [["rank", "1", "2"], ["rank", "1"]]
 
 
 def test_a_finished_sweep_trains_nothing_and_refuses_changes(finished, compiles):
@@ -125,6 +155,8 @@ def test_the_command_extends_a_stored_sweep(tmp_path, capsys):
         ({"vary": {"seed": [1]}}, "give those as seeds"),
         ({"vary": {"env": ["CartPole-v1", "Nope"]}}, "unknown env 'Nope'"),
         ({"vary": {"env": ["CartPole-v1"]}, "env": Probe}, "you passed your own"),
+        ({"vary": {"hidden_sizes": [[4]]}, "network": MLP()}, "hidden_sizes has no effect"),
+        ({"vary": {"anneal_learning_rate": [True]}, "optimizer": optax.sgd(1)}, "has no effect"),
     ],
 )
 def test_a_bad_sweep_is_refused_before_anything_is_written(options, message, tmp_path):

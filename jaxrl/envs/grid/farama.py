@@ -14,13 +14,15 @@ from jaxrl.core.errors import missing_extra
 from jaxrl.envs.gymnasium_adapter import GymnasiumEnv
 
 
-def make_minigrid_env(name: str, options: Mapping[str, Any], num_workers: int) -> GymnasiumEnv:
+def make_minigrid_env(
+    name: str, options: Mapping[str, Any], num_workers: int, version: int
+) -> GymnasiumEnv:
     from jaxrl.envs.grid import cells, world  # Subprocesses import this module, and need no JAX.
 
     max_steps, seed = world.maze_options(name, options)
     if importlib.util.find_spec("minigrid") is None:
         raise missing_extra("a minigrid: env", "minigrid")
-    env = GymnasiumEnv(partial(WholeMaze, name, max_steps, seed), {}, num_workers)
+    env = GymnasiumEnv(partial(WholeMaze, name, max_steps, seed), {}, num_workers, version)
     env.spec = cells.maze_spec(*env.spec.observation["grid"].shape[:2])
     env.time_limit = max_steps
     return env

@@ -48,6 +48,7 @@ class GridWorld:
 
     def __init__(self, name: str, options: Mapping[str, Any]) -> None:
         self.time_limit, self._seed = maze_options(name, options)
+        self.most_steps: float = self.time_limit
         self._draw = jax.jit(MAZES[name].draw, inline=True)
         self._shape = jax.eval_shape(lambda: self._draw(jax.random.key(0))).cells.shape
         self.spec = c.maze_spec(*self._shape)

@@ -1,0 +1,56 @@
+"""Configs whose float settings are traced, so that one program serves many values."""
+
+import contextlib
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+
+from jaxrl.core.config import TRACED, BaseConfig
+from jaxrl.core.errors import ConfigError
+from jaxrl.core.settings import settings_of
+
+
+def with_traced(config: BaseConfig, values: Mapping[str, Any]) -> BaseConfig:
+    """A copy with `values`, which the constructor would refuse, and all that follows from them."""
+    if not values:
+        return config
+    traced = object.__new__(type(config))
+    for name, value in (_fields(config) | dict(values) | {TRACED: set(values)}).items():
+        object.__setattr__(traced, name, value)
+    try:
+        traced.__post_init__()
+    except (jax.errors.JAXTypeError, TypeError):
+        # A check of a traced value can be left out. Work on one cannot.
+        for name in values:
+            _refuse_if_used(config, name)
+        for name, value in (derived(config) | dict(values)).items():
+            object.__setattr__(traced, name, value)
+    return traced
+
+
+def derived(config: BaseConfig) -> dict[str, Any]:
+    """What a user's `__post_init__` has stored beside the settings."""
+    settings, fresh = settings_of(type(config)), dataclasses.replace(config)
+    return {name: x for name, x in (vars(fresh) | _fields(fresh)).items() if name not in settings}
+
+
+def _fields(config: BaseConfig) -> dict[str, Any]:
+    return {x.name: getattr(config, x.name, None) for x in dataclasses.fields(config)}
+
+
+def _refuse_if_used(config: BaseConfig, name: str) -> None:
+    def rest(config: BaseConfig) -> str:
+        return repr(_fields(config) | derived(config) | {name: None})
+
+    now = getattr(config, name) or 1.0
+    for factor in (1e-3, 0.5, 0.99, 1.01, 2.0, 1e3):
+        other: Any = config
+        with contextlib.suppress(ValueError, AssertionError):
+            other = dataclasses.replace(other, **{name: factor * now})
+        if rest(other) != rest(config):
+            raise ConfigError(
+                f"{type(config).__name__}.__post_init__ works something out from {name} in a way "
+                "that cannot be traced; use jax.numpy there, or give each value its own config"
+            )

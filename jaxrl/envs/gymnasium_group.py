@@ -1,0 +1,172 @@
+"""Some Gymnasium environments, stepped in turn. Imports no JAX, since subprocesses use it.
+
+Gymnasium's `SyncVectorEnv` merges every `info`, which fails if its form varies, and reads
+observations only after all have stepped, when a shared buffer holds just the last.
+"""
+
+import contextlib
+import copy
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium import spaces
+
+from jaxrl.core.errors import ConfigError, EnvError
+from jaxrl.envs.containers import plain_keys
+
+Arrays = list[np.ndarray]  # one for each array of a space, in JAX's order, with a row per env
+
+_SPACES = ("observation_space", "action_space")
+
+
+class Group:
+    """Nothing that it returns or passes on is shared with an environment or the caller."""
+
+    def __init__(self, build: Callable[[], gymnasium.Env], count: int) -> None:
+        self.envs: list[gymnasium.Env] = []
+        try:
+            with exits_as_error():
+                self.envs.extend(build() for _ in range(count))
+            if len({id(env.unwrapped) for env in self.envs}) < count:
+                raise shared_instance()
+        except BaseException:
+            self.close()
+            raise
+        self._seen = _leaves(self.envs[0].observation_space)
+        self._action_space = self.envs[0].action_space
+        self._done = _leaves(self._action_space)
+        self._spaces = _own_spaces(self.envs)
+
+    def reset(self, seeds: Sequence[int]) -> Arrays:
+        batch = self._blank()
+        with exits_as_error():
+            for index, (env, seed) in enumerate(zip(self.envs, seeds, strict=True)):
+                # With the environment's own seed, a space would draw the same numbers as it does.
+                others = np.random.SeedSequence(seed).generate_state(len(self._spaces[index]))
+                for space, other in zip(self._spaces[index], others.tolist(), strict=True):
+                    space.seed(other)
+                self._write(batch, index, env.reset(seed=seed)[0])
+        return batch
+
+    def step(self, actions: Arrays, restarts: np.ndarray) -> tuple[Arrays, np.ndarray]:
+        """Observations, and rows of reward, terminated and truncated. `restarts` reset instead."""
+        batch, signals = self._blank(), np.zeros((len(self.envs), 3))
+        actions = [_as_member(space, x) for (_, space), x in zip(self._done, actions, strict=True)]
+        with exits_as_error():
+            for index, env in enumerate(self.envs):
+                if restarts[index]:
+                    observation, _ = env.reset()
+                else:
+                    result = env.step(_action(self._action_space, iter(actions), index))
+                    observation, signals[index] = result[0], _signals(result)
+                self._write(batch, index, observation)
+        return batch, signals
+
+    def render(self) -> list[Any]:
+        return [env.render() for env in self.envs]
+
+    def close(self) -> None:
+        for env in self.envs:
+            env.close()
+
+    def _blank(self) -> Arrays:
+        return [np.empty((len(self.envs), *space.shape), space.dtype) for _, space in self._seen]
+
+    def _write(self, batch: Arrays, index: int, observation: Any) -> None:
+        for rows, (path, space) in zip(batch, self._seen, strict=True):
+            try:
+                x = observation
+                for key in path:
+                    x = x[key]
+                x = np.asarray(x)
+                rows[index] = x if x.shape == space.shape else _reshaped(x, space.shape)
+            except (LookupError, TypeError, ValueError) as error:
+                name = "".join(f"[{key!r}]" for key in path)
+                raise ConfigError(
+                    f"env's observation{name} is not in its space {space} ({error!r}); make them "
+                    "agree"
+                ) from error
+
+
+@contextlib.contextmanager
+def exits_as_error() -> Iterator[None]:
+    """An unfinished run must not end as a success."""
+    try:
+        yield
+    except SystemExit as leaving:
+        raise EnvError(
+            f"env called sys.exit({leaving.code!r}); have it end its episode, or raise an error"
+        ) from leaving
+
+
+def shared_instance() -> ConfigError:
+    return ConfigError(
+        "env returns the same instance each time, but each of num_envs needs its own; build the "
+        "environment inside the function, as in lambda: gymnasium.make('CartPole-v1')"
+    )
+
+
+def layers(env: gymnasium.Env) -> list[gymnasium.Env]:
+    """`env`, and all that it wraps."""
+    return [env, *layers(env.env)] if isinstance(env, gymnasium.Wrapper) else [env]
+
+
+def _own_spaces(envs: list[gymnasium.Env]) -> list[list[spaces.Space]]:
+    """Each environment's spaces. One that several share, as a class's is, is copied for each."""
+    for name in _SPACES:
+        if len({id(getattr(env.unwrapped, name, None)) for env in envs}) < len(envs):
+            for inner in (env.unwrapped for env in envs):
+                with contextlib.suppress(AttributeError):  # It may be a property.
+                    setattr(inner, name, copy.deepcopy(getattr(inner, name)))
+    found = ([getattr(x, name, None) for x in layers(env) for name in _SPACES] for env in envs)
+    return [
+        list({id(x): x for x in each if isinstance(x, spaces.Space)}.values()) for each in found
+    ]
+
+
+def _leaves(space: Any, path: tuple[Any, ...] = ()) -> list[tuple[tuple[Any, ...], Any]]:
+    if not isinstance(space, spaces.Dict | spaces.Tuple):
+        return [(path, space)]
+    keys = plain_keys(space).values() if isinstance(space, spaces.Dict) else range(len(space))
+    parts: Any = space.spaces
+    return [leaf for key in keys for leaf in _leaves(parts[key], (*path, key))]
+
+
+def _as_member(space: Any, actions: np.ndarray) -> np.ndarray:
+    """A copy in the space's own type, whose bounds may be finer than a float32's."""
+    is_wider = isinstance(space, spaces.Box) and actions.dtype != space.dtype
+    actions = actions.astype(space.dtype)
+    return actions.clip(space.low, space.high) if is_wider else actions
+
+
+def _action(space: Any, arrays: Iterator[np.ndarray], index: int) -> Any:
+    if isinstance(space, spaces.Discrete):
+        return next(arrays)[index]
+    if isinstance(space, spaces.Dict):
+        parts = {key: _action(space[key], arrays, index) for key in plain_keys(space).values()}
+        return {key: parts[key] for key in space}
+    if isinstance(space, spaces.Tuple):
+        return tuple(_action(part, arrays, index) for part in space)
+    return next(arrays)[index, ...]
+
+
+def _signals(result: Any) -> tuple[float, bool, bool]:
+    try:
+        _, reward, terminated, truncated, _ = result
+        reward = reward if isinstance(reward, float | int) else np.asarray(reward).item()
+        return float(reward), bool(terminated), bool(truncated)
+    except (TypeError, ValueError):
+        raise ConfigError(
+            f"env's step returned {result[1:4]!r} after its observation, but must return one "
+            "number as the reward, then terminated, truncated and info; sum a reward of several "
+            "parts"
+        ) from None
+
+
+def _reshaped(x: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    """Only axes of length 1 may come or go, since any other change would scramble it."""
+    if x.squeeze().shape != tuple(n for n in shape if n != 1):
+        raise ValueError(f"its shape is {x.shape}")
+    return x.reshape(shape)

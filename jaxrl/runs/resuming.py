@@ -1,0 +1,133 @@
+"""Whether a job may use a run folder, and with which settings it goes on there."""
+
+import contextlib
+import tomllib
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from jaxrl.core.config import BaseConfig
+from jaxrl.core.errors import ConfigError
+from jaxrl.core.text import assignments
+from jaxrl.runs import checkpoints
+from jaxrl.runs.configs import corrections, to_toml
+from jaxrl.runs.folder import (
+    CONFIG,
+    RECORD,
+    Record,
+    hold,
+    read_fields,
+    read_record,
+    read_run,
+    write_config,
+    write_run,
+)
+from jaxrl.runs.locks import Lock
+from jaxrl.runs.logs import has_rows
+from jaxrl.runs.storage import as_folder, names_in
+
+_MAY_CHANGE = ("num_devices", "stop_at_return", "total_steps", "total_episodes")
+
+
+def has_progress(folder: Path) -> bool:
+    """Whether anything has been trained there, if only by its logs or a damaged checkpoint."""
+    return bool(names_in(folder / "checkpoints")) or has_rows(folder / "metrics.csv")
+
+
+def undone(folder: Path, config: BaseConfig) -> dict[str, Any]:
+    """The corrections that the run in `folder` began without, with the values that it keeps."""
+    with contextlib.suppress(ConfigError, OSError):  # `claim` says what is wrong with it.
+        if has_progress(folder):
+            stored = read_fields(folder, read_record(folder))
+            kept = {n: x for n, x in corrections(type(config)).items() if n not in stored}
+            return kept | ({"env_version": 1} if stored.get("env_version") == 1 else {})
+    return {}
+
+
+def continued(folder: Path, config: BaseConfig, source: Path | None = None) -> dict[str, Any]:
+    """The changes to `config` that going on from `folder`, or starting from `source`, calls for."""
+    changes = undone(folder, config)
+    if source is not None and not has_progress(folder) and "env_version" in undone(source, config):
+        return {"env_version": 1}  # Its policy reads observations and gives actions that way.
+    told = {n: x for n, x in changes.items() if n != "env_version" and getattr(config, n) != x}
+    if told:
+        warnings.warn(
+            f"{folder} began in an earlier release, and goes on with {', '.join(assignments(told))}"
+            "; use a new folder to change that",
+            stacklevel=3,
+        )
+    return changes
+
+
+@contextlib.contextmanager
+def claim(folder: Path, config: BaseConfig, record: Record) -> Iterator[Lock]:
+    """Hold `folder` for one job. It must be this same run, or have trained nothing."""
+    with hold(folder, RECORD, "run") as held:
+        if has_progress(folder):
+            _check_same_run(folder, config, record)
+        else:
+            write_run(folder, config, record)
+        yield held
+
+
+def update_config(folder: Path, config: BaseConfig) -> None:
+    """A correction that the run began without stays out, so that its command still resumes it."""
+    stored, record = read_run(folder)
+    if to_toml(stored) != to_toml(config):
+        write_config(folder, config, corrections(type(config)).keys() - read_fields(folder, record))
+
+
+def _check_same_run(folder: Path, config: BaseConfig, record: Record) -> None:
+    stored_config, stored_record = read_run(folder)
+    old = tomllib.loads(to_toml(stored_config)) | _described(stored_record)
+    new = tomllib.loads(to_toml(config)) | _described(record)
+    if _has_same_start(folder, stored_record.init_from, record.init_from):
+        old["init_from"] = record.init_from
+    names = ["algorithm"] if old["algorithm"] != new["algorithm"] else list(new | old)
+    changes = [
+        f"{name} was {old.get(name)!r} and is now {new.get(name)!r}"
+        for name in names
+        if name not in _MAY_CHANGE and old.get(name) != new.get(name)
+    ]
+    if changes:
+        raise ConfigError(
+            f"run_dir {folder} holds a different run ({'; '.join(changes)}); choose a new "
+            "folder, or use the old settings to resume"
+        )
+    is_shorter = config.num_updates < stored_config.num_updates
+    if is_shorter or config.total_steps < stored_config.total_steps:
+        _check_not_past(folder, config, stored_config)
+
+
+def _check_not_past(folder: Path, config: BaseConfig, stored: BaseConfig) -> None:
+    if found := checkpoints.load_latest(folder):
+        step, updates = found[0], int(found[1]["state.updates"])
+        name, done = "total_steps", step
+        if config.total_steps >= min(step, stored.total_steps):
+            name, done = "total_episodes", updates * config.num_envs
+            if config.num_updates >= updates:
+                return
+        raise ConfigError(
+            f"{name} was {getattr(stored, name)} and is now {getattr(config, name)}, but run_dir "
+            f"{folder} has done {done} already; make it at least that, or choose a new folder"
+        )
+
+
+def _has_same_start(folder: Path, old: str | None, new: str | None) -> bool:
+    """Either run may have been moved or copied since, and a checkpoint needs neither."""
+    if old is None or new is None:
+        return old == new or (new is None and bool(checkpoints.saved_steps(folder)))
+    paths = [as_folder(x) / CONFIG for x in (old, new)]
+    # A folder from someone else must not make this machine ask a bucket for anything.
+    if old == new or "://" in old:
+        return old == new
+    return not all(x.exists() for x in paths) or len({x.read_bytes() for x in paths}) == 1
+
+
+def _described(record: Record) -> dict[str, Any]:
+    return {
+        "the env's spaces": record.spec,
+        "the list of your own objects": record.own,
+        "init_from": record.init_from,
+    }
