@@ -136,6 +136,12 @@ class PPO(Agent[Config]):
     def sequence_length(self) -> int:
         return self.config.rollout_length if self.recurrent else 1
 
+    @property
+    def activation_bytes(self) -> int:
+        """With the `Rows` of every minibatch, which are made ready together."""
+        rows = self.config.num_epochs * self.config.steps_per_update // self.config.num_devices
+        return super().activation_bytes + 4 * len(Rows._fields) * rows
+
     def learn(
         self, state: LearnerState, trajectory: Trajectory, key: PRNGKeyArray
     ) -> tuple[LearnerState, Packed]:

@@ -60,4 +60,32 @@ class Probe(gymnasium.Env):
         return np.nan
 
 
+class Toy(gymnasium.Env):
+    """Shows samples of its space, and refuses any action that is outside the other."""
+
+    length = 8
+    observation_space = spaces.Box(-1, 1, (2,))
+    action_space = spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.time = 0
+        return self.show(), {}
+
+    def step(self, action):
+        assert self.action_space.contains(action), action
+        reward, self.time = self.pay(action), self.time + 1
+        return self.show(), reward, self.time == self.length, False, self.info()
+
+    def show(self):
+        self.shown = self.observation_space.sample()
+        return self.shown
+
+    def pay(self, action):
+        return 0.0
+
+    def info(self):
+        return {}
+
+
 gymnasium.register("HostedProbe-v0", Probe, disable_env_checker=True)

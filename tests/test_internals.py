@@ -13,7 +13,7 @@ from jax._src import distributed, xla_bridge
 from jax._src.lib import _jax
 
 from jaxrl.envs import envpool_adapter, envpool_import, gymnax_adapter
-from jaxrl.runs import checkpoints
+from jaxrl.runs import checkpoints, orbax_use
 
 
 @pytest.mark.parametrize("library", ["jax", "gymnax", "orbax-checkpoint", "envpool"])
@@ -44,4 +44,4 @@ def test_envpool():
 def test_orbax(tmp_path):
     checkpoints.save(tmp_path, 1, {"x": np.ones(1)}, 1)
     assert (tmp_path / "checkpoints/1" / checkpoints._COMMITTED).exists()
-    assert checkpoints.load_orbax().utils.TMP_DIR_SUFFIX == checkpoints._UNFINISHED
+    assert orbax_use.load_orbax().utils.TMP_DIR_SUFFIX == checkpoints._UNFINISHED

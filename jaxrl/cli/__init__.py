@@ -67,7 +67,7 @@ def run() -> NoReturn:
     if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
         signal.signal(signal.SIGINT, exit_at_once)  # A job takes over once it has work to save.
     warnings.formatwarning = lambda message, *_, **__: f"jaxrl: warning: {message}\n"
-    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    sys.stdout.reconfigure(errors="surrogateescape")  # type: ignore[union-attr]
     try:
         code, is_together = _attempt(sys.argv[1:])
     except Exception:

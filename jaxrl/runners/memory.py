@@ -36,6 +36,7 @@ def needs(runner: Runner, num_devices: int) -> list[Need]:
     has_two = is_host and config.policy_lag
     rollout = (1 + has_two) * (_BYTES_BESIDE_OBSERVATION + _bytes_of(observation))
     per_env = _bytes_of((state, observation, carry))
+    test_rows = runner.num_test_envs * (config.rows_per_chunk or config.rollout_length)
     num_envs = config.num_envs * (1 + config.resets_per_rollout) + runner.num_test_envs
     # Beside the learner's state there are gradients, and on the host its next state.
     weights = (1 + is_host) * _bytes_of(learner) + _bytes_of(learner.params)
@@ -49,12 +50,12 @@ def needs(runner: Runner, num_devices: int) -> list[Need]:
         Need(
             "a gradient step",
             runner.algorithm.activation_bytes * config.num_devices // num_devices,
-            "microbatch_size, rollout_length or the network's size",
+            "microbatch_size, rollout_length, any num_epochs or the network's size",
         ),
         Need("the learner's state", weights, runner.algorithm.sized_by),
         Need(
             "the environments' state",
-            per_env * num_envs // num_devices,
+            (per_env * num_envs + _BYTES_BESIDE_OBSERVATION * test_rows) // num_devices,
             "num_envs, num_test_envs or resets_per_rollout",
         ),
     ]

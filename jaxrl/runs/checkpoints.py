@@ -1,21 +1,16 @@
 """A run's Orbax checkpoints, each a table of named arrays that one host writes and reads."""
 
 import contextlib
-import importlib
 import math
-import re
-import tempfile
 import time
 import warnings
 import zlib
-from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
-import jax
 import numpy as np
 
 from jaxrl.core.errors import ConfigError, one_line
+from jaxrl.runs.orbax_use import on_disk, open_checkpointer
 from jaxrl.runs.storage import copy_tree, is_local, names_in, remove_tree, write_failed
 from jaxrl.runs.tables import Arrays
 
@@ -77,7 +72,7 @@ def save(folder: Path, step: int, arrays: Arrays, keep: int) -> None:
     # Orbax cannot store an empty array, and restoring one needs only its shape.
     table = {name: x for name, x in arrays.items() if x.size}
     try:
-        with _on_disk(path) as local, _checkpointer() as checkpointer:
+        with on_disk(path) as local, open_checkpointer() as checkpointer:
             checkpointer.save(local, table | {_CHECKSUM: _checksum(table)})
             if not is_local(path):
                 copy_tree(local, path, without=_COMMITTED)
@@ -104,11 +99,11 @@ def remove_unfinished(folder: Path) -> None:
 
 def load(folder: Path, step: int) -> Arrays:
     path = folder / "checkpoints" / str(step)
-    with _on_disk(path) as local:
+    with on_disk(path) as local:
         if not is_local(path):
             copy_tree(path, local)
         try:
-            with _checkpointer() as checkpointer:
+            with open_checkpointer() as checkpointer:
                 arrays = dict(checkpointer.restore(local))
             # The first release stored no checksum.
             if _CHECKSUM in arrays and arrays.pop(_CHECKSUM) != _checksum(arrays):
@@ -158,34 +153,6 @@ def _withdraw(path: Path) -> None:
         path.rename(path.with_name(path.name + _UNFINISHED))
     else:
         (path / _COMMITTED).unlink()
-
-
-@contextlib.contextmanager
-def _on_disk(path: Path) -> Iterator[Path]:
-    """Where Orbax works: at `path`, or else in a temporary folder.
-
-    It reads a path as a pattern and as a URL, so it reaches any but a plain one through a link.
-    """
-    if is_local(path) and re.fullmatch(r"[\w/.,=+-]+", str(whole := path.resolve()), re.ASCII):
-        yield whole
-        return
-    with tempfile.TemporaryDirectory() as temporary:
-        root = Path(temporary).resolve() / "checkpoints"
-        if is_local(path):
-            path.parent.mkdir(exist_ok=True)
-            root.symlink_to(path.parent.resolve(), target_is_directory=True)
-        yield root / path.name
-
-
-def load_orbax() -> Any:
-    return importlib.import_module("orbax.checkpoint")  # It is slow, and errors should be quick.
-
-
-def _checkpointer() -> Any:
-    ocp, host = load_orbax(), jax.process_index()
-    alone = ocp.options.MultiprocessingOptions(primary_host=host, active_processes={host})
-    handler = ocp.PyTreeCheckpointHandler(multiprocessing_options=alone)
-    return ocp.Checkpointer(handler, multiprocessing_options=alone)
 
 
 def _checksum(arrays: Arrays) -> np.ndarray:

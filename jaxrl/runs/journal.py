@@ -15,6 +15,7 @@ from jaxrl.runners.base import RunState
 from jaxrl.runs import checkpoints, tables
 from jaxrl.runs.folder import Record
 from jaxrl.runs.logs import History, Logs, Row
+from jaxrl.runs.orbax_use import load_orbax
 from jaxrl.runs.resuming import claim, update_config
 
 
@@ -47,7 +48,7 @@ class Journal(contextlib.ExitStack):
         self._lock.check()
         self._logs.add(row)
         if self._saving is None:  # Importing Orbax takes seconds, which can pass during training.
-            self._saving = self._writer.submit(checkpoints.load_orbax)
+            self._saving = self._writer.submit(load_orbax)
 
     def save(self, step: int, state: RunState, history: History) -> None:
         """Start writing a checkpoint, once the one before is written."""

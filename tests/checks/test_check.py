@@ -80,7 +80,8 @@ def test_no_loop_holds_a_rollout_of_grids_for_a_tpu_to_pad(check, preset, tmp_pa
     check(f"{preset} --target v5e-1 --no-compile --microbatch-size 256 --dump {tmp_path / 'x'}")
     loops = "".join(re.findall(r"stablehlo.while.*", (tmp_path / "x").read_text()))
     assert re.search(r"x(400|147)x", loops)
-    assert not re.search(r"<(\d+x\d+|1024)x(\d+x)?(10x10x4|7x7x3)x", loops)
+    assert not re.search(r"<\d+x\d+x(\d+x)?(10x10x4|7x7x3)x", loops)
+    assert loops.count("<1024x7x7x3x") <= 1  # the queue of goals, as it is stored between updates
 
 
 @pytest.mark.parametrize("chips", [8, 256])

@@ -8,8 +8,9 @@ from gymnasium import spaces
 
 import jaxrl
 from jaxrl.envs import make_env
-from tests.envs.toys import Toy, steps, toy, train
+from tests.envs.toys import steps, toy, train
 from tests.helpers import KEY, Constant, assert_same
+from tests.hosted import Toy
 
 
 def test_an_info_may_vary_and_a_reward_may_be_an_array():

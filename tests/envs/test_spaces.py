@@ -62,7 +62,7 @@ class Largest(nn.Module):
 
 def test_whole_numbers_past_32_bits_do_not_wrap_around():
     policy = untrained(toy(observation_space=spaces.Box(0, 2**40, (1,), np.int64)), Largest())
-    assert policy.value(np.array([2**35]), ()) == 2**35
+    assert policy.value(np.array([2**35]), ()) == 2.0**35
 
 
 @pytest.mark.parametrize(

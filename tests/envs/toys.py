@@ -2,7 +2,6 @@
 
 import contextlib
 
-import gymnasium
 import jax
 import numpy as np
 from gymnasium import spaces
@@ -10,37 +9,10 @@ from gymnasium import spaces
 import jaxrl
 from jaxrl.envs import make_env
 from tests.helpers import KEY, small
+from tests.hosted import Toy
 
 LEARN = {"updates": 24, "num_envs": 8, "rollout_length": 32, "hidden_sizes": (64,)}
 LEARN |= {"gamma": 0.0, "learning_rate": 1e-2}
-
-
-class Toy(gymnasium.Env):
-    """Shows samples of its space, and refuses any action that is outside the other."""
-
-    length = 8
-    observation_space = spaces.Box(-1, 1, (2,))
-    action_space = spaces.Discrete(2)
-
-    def reset(self, *, seed=None, options=None):
-        super().reset(seed=seed)
-        self.time = 0
-        return self.show(), {}
-
-    def step(self, action):
-        assert self.action_space.contains(action), action
-        reward, self.time = self.pay(action), self.time + 1
-        return self.show(), reward, self.time == self.length, False, self.info()
-
-    def show(self):
-        self.shown = self.observation_space.sample()
-        return self.shown
-
-    def pay(self, action):
-        return 0.0
-
-    def info(self):
-        return {}
 
 
 def toy(**parts):

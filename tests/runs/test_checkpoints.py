@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 import jaxrl
-from jaxrl.runs import checkpoints
-from tests.helpers import assert_same, small
+from jaxrl.runs import checkpoints, orbax_use
+from tests.helpers import assert_same, python, small
 from tests.runs.folders import after_rows, contents
 
 CONFIG = small(jaxrl.a2c, 24, num_logs=6)
@@ -57,7 +57,7 @@ def cut_short(path):
 
 
 def change_a_number(path):
-    with checkpoints._checkpointer() as orbax:
+    with orbax_use.open_checkpointer() as orbax:
         table = orbax.restore(path)
         orbax.save(path, table | {"state.origin": table["state.origin"] + 1}, force=True)
 
@@ -73,6 +73,24 @@ def test_a_damaged_checkpoint_is_passed_over_and_kept(damage, finished, tmp_path
         assert_same(jaxrl.fit(CONFIG, folder).state, finished[1].state)
     (aside,) = folder.glob("checkpoints/1536.damaged*")
     assert sorted(contents(aside).values()) == damaged
+
+
+ONE_LINE = """
+import resource, signal, sys
+from jaxrl.cli import main
+assert main(["eval", sys.argv[1], "--checkpoint", "1536"]) == 2
+signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+resource.setrlimit(resource.RLIMIT_FSIZE, (4000, 4000))
+assert main(["train", sys.argv[1] + "/config.toml", "--run-dir", sys.argv[1] + "-new"]) == 1
+"""
+
+
+def test_a_damaged_checkpoint_and_a_full_disk_each_print_one_line(finished, tmp_path):
+    folder = shutil.copytree(finished[0], tmp_path / "run")
+    cut_short(folder / "checkpoints/1536")
+    done = python("-W", "ignore", "-c", ONE_LINE, folder)
+    damaged, full = (x for x in done.stderr.splitlines() if not x.startswith("a2c CartPole"))
+    assert done.returncode == 0 and "cannot be read" in damaged and "could not be written" in full
 
 
 @pytest.mark.parametrize(("room", "victim"), [(3000, "checkpoints/1024"), (100, "metrics.csv")])
