@@ -68,6 +68,8 @@ def run() -> NoReturn:
         signal.signal(signal.SIGINT, exit_at_once)  # A job takes over once it has work to save.
     warnings.formatwarning = lambda message, *_, **__: f"jaxrl: warning: {message}\n"
     sys.stdout.reconfigure(errors="surrogateescape")  # type: ignore[union-attr]
+    if any(word.startswith(("--distributed", "--coordinator")) for word in sys.argv):
+        importlib.import_module("jaxrl.cli.native_log").filter_native_log()
     try:
         code, is_together = _attempt(sys.argv[1:])
     except Exception:

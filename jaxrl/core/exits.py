@@ -10,7 +10,7 @@ from typing import NoReturn
 _STOPS = ("SIGINT", "SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2", "SIGXCPU")
 STOP_SIGNALS = {name: getattr(signal, name) for name in _STOPS if hasattr(signal, name)}
 
-_SHOW_CURSOR = "\x1b[?25h\n"  # which a progress bar hides
+_SHOW_CURSOR = "\x1b[?25h"  # which a progress bar hides
 
 
 def say(line: str) -> None:
@@ -30,8 +30,8 @@ def say_stopped(number: int) -> None:
 
 def exit_at_once(number: int, _: object = None) -> NoReturn:
     """A signal's handler that nothing can swallow, as imports and callbacks do an exception."""
-    if os.isatty(2):
-        os.write(2, _SHOW_CURSOR.encode())
+    if sys.stderr.isatty():
+        say(_SHOW_CURSOR)
     say_stopped(number)
     exit_now(128 + number)
 

@@ -69,7 +69,8 @@ def _like(name: str, default: Any, value: Any) -> Any:
     """Check an option against the type of the value that it replaces."""
     label = f"env_options.{name}"
     if name == "max_steps_in_episode":
-        return checked(label, value, int, at_least=1, at_most=2**31 - 1)
+        steps = checked(label, value, int, at_least=1, at_most=2**31 - 1)
+        return float(steps) if isinstance(default, float) else steps
     if isinstance(default, bool):
         return checked(label, value, bool)
     if isinstance(default, int | float):

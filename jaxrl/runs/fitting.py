@@ -83,7 +83,7 @@ def fit(
     hosts, runner = Hosts(settings.num_devices), None
     with StopRequest() as stop, compilation_cached(), contextlib.ExitStack() as stack:
         stack.enter_context(naming_the_lost())
-        with stop.abandoning(hosts.count == 1):
+        with stop.rescuing(lambda: None), stop.abandoning(hosts.count == 1):
             changes = hosts.on_first(lambda: continued(folder, settings, source))
             settings = dataclasses.replace(settings, **changes) if changes else settings
             runner = hosts.on_each(lambda: prepare(settings, own))

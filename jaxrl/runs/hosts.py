@@ -88,8 +88,8 @@ def naming_the_lost() -> Iterator[None]:
         if not (lost := _absent()):
             raise
         raise ConnectionError(
-            f"lost host {', '.join(map(str, lost))}; see its own log, and run the same command on "
-            "every host to resume"
+            f"lost host {', '.join(map(str, lost))}; see its own log, and run the same command "
+            "to resume"
         ) from error
 
 

@@ -20,11 +20,10 @@ from jaxrl.runs.hosts import Hosts
 from jaxrl.runs.journal import Journal
 from jaxrl.runs.logs import COUNTS, EVALUATION, History, Row
 from jaxrl.runs.progress import Progress
-from jaxrl.runs.signals import StopRequest
+from jaxrl.runs.signals import PATIENCE, StopRequest
 from jaxrl.runs.tables import Arrays
 
 _CHUNK_SECONDS = 0.5
-_SECONDS_TO_STOP = 5.0
 
 
 Callback = Callable[[Row], object]
@@ -107,7 +106,7 @@ class Job:
         """Train to the end, a signal or a failure, and leave a checkpoint there."""
         with contextlib.ExitStack() as stack:
             if not self.runner.donates:  # Only environments on the host can hang.
-                patience = _SECONDS_TO_STOP * (1 if self.hosts.count == 1 else 4)
+                patience = PATIENCE * (1 if self.hosts.count == 1 else 4)
                 stack.enter_context(stop.rescuing(self._save_alone, patience))
             advance = stack.enter_context(self.runner.running(self.state))
             try:

@@ -9,13 +9,16 @@ from typing import Any, NoReturn, Self
 
 from jaxrl.core.exits import STOP_SIGNALS, exit_at_once
 
+PATIENCE = 5.0  # seconds
+_SECONDS_AFTER_SAVING = 2.0
+
 
 class _Abandoned(KeyboardInterrupt):
     pass
 
 
 class StopRequest:
-    """Within it, a signal only sets `number`. A second Ctrl-C acts at once."""
+    """Within it, a signal only sets `number`, and acts at the end. A second Ctrl-C acts at once."""
 
     def __init__(self) -> None:
         self.number = 0
@@ -34,9 +37,11 @@ class StopRequest:
                     signal.signal(number, self._on_signal)
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, raised: type[BaseException] | None, *_: object) -> None:
         for number, handler in self._previous.items():
             signal.signal(number, handler)
+        if self.number and raised is None:
+            self.leave(self.number)
 
     @contextlib.contextmanager
     def abandoning(self, allowed: bool) -> Iterator[None]:
@@ -49,7 +54,7 @@ class StopRequest:
                 self._may_abandon = False
 
     @contextlib.contextmanager
-    def rescuing(self, save: Callable[[], object], patience: float) -> Iterator[None]:
+    def rescuing(self, save: Callable[[], object], patience: float = PATIENCE) -> Iterator[None]:
         """If the block outlasts a signal by `patience` seconds, `save` and end the process.
 
         Python runs no handler while an environment hangs in C, so a thread does that. After a
@@ -62,10 +67,13 @@ class StopRequest:
 
         def watch() -> None:
             while numbers := reading.recv(1):
-                if numbers[0] in self._previous and not done.wait(patience):
-                    save()
-                    if numbers[0] != signal.SIGINT or self._previous[signal.SIGINT] is exit_at_once:
-                        exit_at_once(numbers[0])
+                if (number := numbers[0]) in self._previous and not done.wait(patience):
+                    with contextlib.suppress(Exception):
+                        save()
+                    is_final = number != signal.SIGINT or self._previous[number] is exit_at_once
+                    # The block may only have been waiting for that same checkpoint.
+                    if is_final and not done.wait(_SECONDS_AFTER_SAVING):
+                        exit_at_once(number)
 
         with reading, writing:
             writing.setblocking(False)

@@ -83,8 +83,6 @@ class Batches:
                     bar = Progress(label, steps * update, last, visible=show)
                     with contextlib.closing(bar), StopRequest() as stop:
                         self._train(runs, update, stop, bar)
-                        if stop.number:
-                            stop.leave(stop.number)
 
     def _train(self, runs: list[_Run], update: int, stop: StopRequest, bar: Progress) -> None:
         mesh, slots = devices.spread_runs(runs[0].seat.size)

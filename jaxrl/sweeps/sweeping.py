@@ -28,7 +28,7 @@ from jaxrl.runs.caching import compilation_cached
 from jaxrl.runs.configs import load_config, to_toml
 from jaxrl.runs.fitting import fit
 from jaxrl.runs.folder import Record, hold, read_json
-from jaxrl.runs.resuming import claim, continued, has_progress
+from jaxrl.runs.resuming import claim, continued, has_progress, undone
 from jaxrl.runs.storage import as_folder, write_whole
 from jaxrl.sweeps import results
 from jaxrl.sweeps.batches import Batches
@@ -71,10 +71,13 @@ def sweep(
     refuse_replaced(varied, own)
     floats = [n for n, x in settings_of(type(base)).items() if n in varied and x.kind is float]
 
+    # Members that are added to a sweep from an earlier release train as the others did.
+    oldest = max((folder / x.name for x in points), key=lambda run: len(undone(run, base)))
+    changes = {name: x for name, x in continued(oldest, base).items() if name not in varied}
     configs, groups = {}, defaultdict(list)
     for point in points:
         run = folder / point.name
-        configs[run] = settings = dataclasses.replace(point.config, **continued(run, point.config))
+        configs[run] = settings = dataclasses.replace(point.config, **changes)
         shared = [name for name in floats if getattr(settings, name) is not None]
         groups[to_toml(settings, without=["seed", *shared]), repr(derived(settings))].append(run)
     runners: dict[Path, Runner] = {}

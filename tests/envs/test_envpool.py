@@ -63,10 +63,10 @@ def test_breakout_serves_again_after_a_lost_life(version, lives_lost):
 
 
 def test_a_game_without_fire_keeps_the_agents_action_after_a_lost_life():
-    counted, plain = (play("MsPacman-v5", [1], 400, **x) for x in ({"episodic_life": True}, {}))
-    assert counted.life_lost[:300].any()
+    counted, plain = (play("Asterix-v5", [1], 600, **x) for x in ({"episodic_life": True}, {}))
+    assert counted.life_lost[:500].any()
     assert_same(counted.score, plain.score)
-    assert not make_env("envpool:MsPacman-v5", ATARI)._fires
+    assert not make_env("envpool:Asterix-v5", ATARI)._fires
 
 
 @pytest.mark.parametrize("name", ["CartPole-v1", "Breakout-v5"])
@@ -122,7 +122,7 @@ def test_each_seed_reaches_its_own_environment():
 @pytest.mark.parametrize(
     ("preset", "changes"),
     [
-        ("a2c/atari", {"compute_dtype": "bfloat16"}),
+        ("a2c/atari", {"compute_dtype": "bfloat16", "rmsprop_form": "pytorch"}),
         ("ppo/procgen_easy_generalization", {"num_test_envs": 1, "num_minibatches": 1}),
         ("impala/cartpole", {"env": "envpool:HalfCheetah-v4", "normalize_observations": True}),
     ],

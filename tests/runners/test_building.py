@@ -1,3 +1,4 @@
+import psutil
 import pytest
 
 import jaxrl
@@ -24,6 +25,10 @@ import jaxrl
             {"env": "envpool:Seaquest-v5", "test_env": "same", "num_test_envs": 10**9},
             "environments themselves take",
         ),
+        ({"test_env": "same", "num_test_envs": 10**8}, "lower num_envs, num_test_envs"),
+        ({"recurrent": "gru", "recurrent_size": 10**6}, "lower hidden_sizes, recurrent_size"),
+        ({"hidden_sizes": [10**12]}, "must be at most 16777216"),
+        ({"hidden_sizes": [4] * 10**5}, "a list of at most 256"),
         ({"test_env_options": {"gravity": 1}}, "test_env is not; set test_env = 'same'"),
         ({"test_env": "Acrobot-v1"}, "test_env has .* but env has"),
         ({"test_env": "gymnasium:CartPole-v1"}, "need the same runner"),
@@ -40,3 +45,9 @@ def test_what_cannot_run_is_refused_before_compiling(fields, message, compiles):
     with pytest.raises(jaxrl.ConfigError, match=message):
         jaxrl.a2c.make_train(fields | {"total_steps": 2**40 if "num_envs" in fields else 10**6})
     assert not {"jit(run)", "jit(init)"} & set(compiles)
+
+
+def test_a_cap_on_the_processs_memory_counts(monkeypatch):
+    monkeypatch.setattr(psutil.Process, "rlimit", lambda *_: (2**30, 2**30))
+    with pytest.raises(jaxrl.ConfigError, match=r"but there is 1\.0 GiB"):
+        jaxrl.ppo.make_train({"num_epochs": 10**5, "total_steps": 512})

@@ -10,8 +10,10 @@ from pathlib import Path
 
 import jax
 import numpy as np
+import pytest
 
 import jaxrl
+from jaxrl.cli import native_log
 from tests.helpers import assert_close, assert_same, clean_environment, untimed
 from tests.runs import pod
 from tests.runs.folders import read_csv
@@ -37,7 +39,8 @@ def two_hosts(arguments):
     finally:
         for process in processes:
             process.kill()
-            process.communicate()
+            process.wait()
+            process.stdout.close()
 
 
 def test_two_hosts_train_stop_and_resume_as_one(tmp_path):
@@ -66,16 +69,51 @@ def test_two_hosts_train_stop_and_resume_as_one(tmp_path):
             assert (ours, theirs) == (seeds[:4], seeds[4:])
 
 
-def test_a_lost_host_ends_the_other(tmp_path):
-    def command(coordinator, index):
-        line = f"jaxrl train a2c/salina --total-steps 1e9 --num-logs 1e5 --run-dir {tmp_path}"
-        return f"{line} --coordinator {coordinator} --num-processes 2 --process-id {index}".split()
+def command(folder, mistake=""):
+    def arguments(coordinator, index):
+        line = f"jaxrl train a2c/salina --total-steps 1e9 --num-logs 1e5 --run-dir {folder} "
+        line += f"--coordinator {coordinator} --num-processes 2 --process-id {index} "
+        return (line + mistake * index).split()
 
-    with two_hosts(command) as (first, second):
+    return arguments
+
+
+def complaints(process):
+    lines = process.communicate(timeout=90)[0].splitlines()
+    return [line for line in lines if not line.startswith(("[Gloo]", "a2c CartPole"))]
+
+
+@pytest.mark.parametrize("lost", [0, 1])
+def test_a_lost_host_ends_the_other_with_one_line(lost, tmp_path):
+    with two_hosts(command(tmp_path)) as processes:
         log = tmp_path / "metrics.csv"
         while not (log.exists() and log.read_text().count("\n") > 1):
-            assert first.poll() is None, first.stdout.read()
+            assert processes[0].poll() is None, processes[0].stdout.read()
             time.sleep(0.1)
-        second.kill()
-        assert first.wait(60) != 0
+        processes[lost].kill()
+        (line,) = complaints(processes[1 - lost])
+        assert processes[1 - lost].returncode != 0
+    assert line.startswith(f"jaxrl: error: lost host {lost}")
     assert jaxrl.load_config(tmp_path / "config.toml").num_devices == 2
+
+
+@pytest.mark.parametrize("mistake", ["--gama 1", "--env Cartpol"])
+def test_a_typo_on_one_host_is_named_on_the_other(mistake, tmp_path):
+    with two_hosts(command(tmp_path, mistake)) as processes:
+        (first,), (second,) = map(complaints, processes)
+        assert [process.returncode for process in processes] == [2, 2]
+    assert first == second.replace("error: ", "error: on host 1: ")
+
+
+@pytest.mark.parametrize(
+    ("cause", "line"),
+    [
+        ("tasks are unhealthy (stopped sending heartbeats):\n3\n12\nThe tasks", "lost host 3, 12;"),
+        ("Deadline Exceeded\nRPC: /xla.CoordinationService/RegisterTask", "not every host joined"),
+    ],
+)
+def test_jaxs_own_abort_becomes_one_line(cause, line):
+    log = "before\nF1226 09:09:09.6 6941 client.h:80] Terminating process because the JAX "
+    log += f"distributed service detected fatal errors: {cause}\n    @     0x7fc09dc20634\n"
+    before, after = native_log.shortened(log.splitlines(True))
+    assert before == "before" and after.startswith(f"jaxrl: error: {line}")
