@@ -34,7 +34,13 @@ def count(jaxpr: Any, times: int = 1) -> Counter[str]:
             (summed, _), _ = equation.params["dimension_numbers"]
             depth = math.prod(inputs[0].shape[axis] for axis in summed)
             total["operations"] += times * 2 * depth * equation.outvars[0].aval.size
-        for inner in jaxprs_in_params(equation.params):
+        inners = list(jaxprs_in_params(equation.params))
+        if platforms := equation.params.get("branches_platforms"):
+            # A CPU's form of a kernel, in which a convolution is a matrix product.
+            inners = [
+                next(x for x, on in zip(inners, platforms, strict=True) if not on or "cpu" in on)
+            ]
+        for inner in inners:
             total += count(inner, times * equation.params.get("length", 1))
         previous = equation.primitive.name
     return total
@@ -48,7 +54,7 @@ def one_update(preset: str) -> Counter[str]:
 
     def learn(state: Any) -> Any:
         inputs = Inputs(state.params, jax.random.key_data(key), jax.numpy.int32(0))
-        return algorithm.learn(state, collector.blank(inputs, config.num_envs), key)
+        return algorithm.learn(state, collector.blank(inputs, config.num_envs)[0], key)
 
     return count(
         jax.make_jaxpr(learn, axis_env=[("chips", 2)])(jax.eval_shape(algorithm.init, key))
@@ -66,7 +72,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("presets", nargs="*", default=PRESETS)
     presets = parser.parse_args().presets
-    jax.config.update("jax_platforms", "cpu")  # where convolutions are matrix products
+    jax.config.update("jax_platforms", "cpu")
     sizes = " | ".join(f"{math.prod(shape):,} chips" for shape in SLICES)
     print(f"| Preset | Bytes | All-reduces | GFLOP | {sizes} |\n" + "| --- " * 7 + "|")
     for preset in presets:

@@ -83,3 +83,9 @@ def test_the_gpu_benchmark_is_rehearsed_without_one(tmp_path):
     assert [run["library"] for run in runs] == ["jaxrl", "nested scans", "jaxrl"], done.stderr
     assert ("rehearsal" in done.stdout) == (runs[0]["device"] == "cpu")
     assert all(sum(run["returns"]) / len(run["returns"]) > 30 for run in runs[:2])  # chance is 22
+
+
+def test_the_exchange_benchmark_counts_each_product_once():
+    done = python(ROOT / "benchmarks/exchange.py", "a2c/atari")
+    row = done.stdout.splitlines()[-1]
+    assert row in (ROOT / "docs/scaling.md").read_text(), done.stderr

@@ -14,7 +14,7 @@ from jaxrl.core.text import plain
 from jaxrl.plots import statistics
 from jaxrl.plots.curves import Run, read_runs
 from jaxrl.plots.figures import figure_file, styled, write_figure
-from jaxrl.plots.tables import Curve
+from jaxrl.plots.tables import Curve, column_name
 
 _POINTS, _MOST_LABELS = 200, 20
 _SPLITS: dict[str, Any] = {"": ("train", "-"), "test/": ("test", "--")}
@@ -43,7 +43,7 @@ def plot(
     tables = {split: _table(found, split + metric, smooth) for split in _SPLITS}
     if not (envs := list(tables[""])):
         known = dict.fromkeys(name for run in found for name in run.curves)
-        if metric.lower() in known:
+        if column_name(metric) in known:
             raise ConfigError(f"{metric} has no value yet in these runs; wait for an episode's end")
         raise unknown("metric", metric, known)
     labels = list(dict.fromkeys(label for by_label in tables[""].values() for label in by_label))
@@ -74,7 +74,7 @@ def plot(
 def _table(runs: list[Run], metric: str, smooth: int) -> Table:
     table: Table = {}
     for run in runs:
-        steps, values = run.curves.get(metric.lower(), ((), ()))
+        steps, values = run.curves.get(column_name(metric), ((), ()))
         if len(steps):
             window = np.ones(min(smooth, len(steps)))
             sums, counts = (np.convolve(x, window)[: len(x)] for x in (values, np.ones(len(steps))))

@@ -18,7 +18,7 @@ _REWRITE = "or run its training command again, which writes the file anew"
 
 
 def read_table(path: Path) -> dict[str, Curve]:
-    """By the columns' names, in lower case. One with no name, or no number, is left out."""
+    """By `column_name`. A column with no name, or no number, is left out."""
     text = path.read_text(encoding="utf-8-sig", errors="replace") if path.exists() else ""
     if not text.strip():
         return {}
@@ -29,7 +29,7 @@ def read_table(path: Path) -> dict[str, Curve]:
         )
     separator, lines = header[1] or header[2] or ",", text[header.start() :].splitlines(True)
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
-    names = [name.strip().removeprefix("'").lower() for name in next(reader)]
+    names = [column_name(name.removeprefix("'")) for name in next(reader)]
     skipped, cells = text.count("\n", 0, header.start()), {}
     for row in reader:
         is_unfinished = reader.line_num == len(lines) and not text.endswith("\n")
@@ -46,7 +46,7 @@ def read_table(path: Path) -> dict[str, Curve]:
     if len(set(steps)) < len(steps):
         raise ConfigError(f"{path} has a step twice; keep one row for each, {_REWRITE}")
     curves, order = {}, np.argsort(steps)
-    for name in (x for x in names if x and x != "step" and not x.startswith("unnamed: ")):
+    for name in (x for x in names if x and x != "step" and not x.startswith("unnamed:")):
         column = {line: _number(row.get(name, ""), point) for line, row in cells.items()}
         bad = [line for line, x in column.items() if x is None]
         values = np.array(list(column.values()), float)[order]
@@ -55,6 +55,10 @@ def read_table(path: Path) -> dict[str, Curve]:
         if cells and not bad:
             curves[name] = (steps[order][np.isfinite(values)], values[np.isfinite(values)])
     return curves
+
+
+def column_name(name: str) -> str:
+    return "_".join(name.lower().split())
 
 
 def _number(cell: str, point: str) -> float | None:

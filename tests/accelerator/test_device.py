@@ -25,7 +25,7 @@ def _rehearse_on_a_cpu(force):
 )
 def test_a_run_agrees_with_one_recorded_on_a_cpu(name):
     with jax.default_matmul_precision("highest"):
-        runs.assert_ends_as_stored(name, tolerance=1e-3)
+        runs.assert_ends_as_stored(name)
 
 
 def test_cartpole_is_learned():

@@ -13,7 +13,7 @@ SAVED = {
     "reordered": "episode_return,loss,step\n7.5,0.25,200\nnan,0.5,100\n",
     "spaces": "step, loss, episode_return\n100, 0.5, nan\n200, 0.25, 7.5",
     "semicolons": "\ufeffsep=;\r\nstep;loss;episode_return\r\n100;0,5;#N/A\n;;\n200;0,25;7,5\r\n",
-    "tabs": '"Step"\t"Loss"\t"Episode_Return"\n100\t0.5\t\n\n2E+02\t0.25\t7.5\n',
+    "tabs": '"Step"\t"Loss"\t"Episode Return"\n100\t0.5\t\n\n2E+02\t0.25\t7.5\n',
     "notes": "My run\nstep,loss,episode_return,note,\n100,0.5,NA,,\n200,0.25,7.5,good,\n",
     "live": "step,loss,episode_return\n100,0.5,nan\n200,0.25,7.5\n300,0.1",
 }
