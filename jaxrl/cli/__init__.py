@@ -12,7 +12,7 @@ from typing import Any, NoReturn
 
 import jaxrl
 from jaxrl.core.config_files import presets
-from jaxrl.core.errors import ConfigError, DivergedError, EnvError, unknown
+from jaxrl.core.errors import ConfigError, EnvError, one_line, unknown
 from jaxrl.core.exits import STOP_SIGNALS, exit_at_once, exit_now, say, say_error, say_stopped
 
 __all__ = ["main"]
@@ -48,10 +48,16 @@ def _attempt(argv: list[str]) -> tuple[int, bool]:
     """The exit code, and whether any other hosts are leaving with this one."""
     try:
         return _dispatch(argv), True
-    except (ConfigError, DivergedError, EnvError, OSError) as error:
+    except (ConfigError, FloatingPointError, EnvError, OSError) as error:
         say_error(error)
         is_alone = isinstance(error, EnvError | ConnectionError | ChildProcessError)
         return 2 if isinstance(error, ConfigError) else 1, not is_alone
+    except (MemoryError, RuntimeError) as error:
+        if isinstance(error, RuntimeError) and "RESOURCE_EXHAUSTED" not in str(error):
+            raise
+        fix = "lower num_envs, microbatch_size, the network's size or the number of episodes"
+        say_error(MemoryError(f"out of memory ({one_line(error)}); {fix}"))
+        return 1, False
     except KeyboardInterrupt:
         number = int(signal.SIGINT)
     except SystemExit as leaving:

@@ -112,10 +112,9 @@ class Job:
             try:
                 self._loop(advance, stop, bar)
             except BaseException as error:
-                if isinstance(error, DivergedError):  # which every host has met together
-                    self._try(self._save if self.runner.donates else self._save_alone)
-                elif self.hosts.count == 1 or not self.runner.donates:
-                    self._try(self._save_alone)
+                if not (isinstance(error, KeyboardInterrupt) and stop.number):  # a second Ctrl-C
+                    with contextlib.suppress(Exception):  # The first error matters more.
+                        self._save_after(error)
                 raise
             self._save()
             self.hosts.on_first(lambda: self.journal.check(wait=True))
@@ -203,11 +202,12 @@ class Job:
                     self.saved_step = self.step
                 self.journal.check(wait=True)
 
-    @staticmethod
-    def _try(save: Callable[[], None]) -> None:
-        """On the way out with an error, which matters more than one from saving."""
-        with contextlib.suppress(Exception):
-            save()
+    def _save_after(self, error: BaseException) -> None:
+        """A compiled run's state is on every host, and only a divergence stops them together."""
+        if self.hosts.count == 1 or not self.runner.donates:
+            self._save_alone()
+        elif isinstance(error, DivergedError):
+            self._save()
 
     def _row(self) -> Row:
         """The log interval so far."""

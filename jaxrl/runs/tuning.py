@@ -10,6 +10,7 @@ from jax._src import distributed, xla_bridge
 
 from jaxrl.core.config import BaseConfig
 from jaxrl.core.config_files import ConfigSource
+from jaxrl.core.errors import ConfigError
 from jaxrl.core.machine import usable_cores
 from jaxrl.core.settings import checked
 from jaxrl.envs import is_on_host
@@ -19,6 +20,8 @@ from jaxrl.runs.configs import load_config
 # Up to this many multiplications per layer and gradient step (512 rows of 64 x 64), handing work
 # to another thread takes longer than doing it.
 _SMALL_LAYER = 2**21
+
+_MOST_DEVICES = 256
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
 
@@ -41,6 +44,11 @@ def tune_cpu(config: BaseConfig | ConfigSource, *, num_runs: int = 1) -> None:
         return
     num_hosts = distributed.global_state.num_processes
     num_devices = max(settings.num_devices // num_hosts, min(num_runs, usable_cores()))
+    if num_devices > max(_MOST_DEVICES, usable_cores()):
+        raise ConfigError(
+            f"num_devices = {settings.num_devices}, but a CPU stands in for at most "
+            f"{_MOST_DEVICES}; lower it, or use `jaxrl check` to try a job for a pod"
+        )
     width = max(settings.hidden_sizes, default=1)
     is_small = settings.network == "mlp" and settings.minibatch_size * width**2 <= _SMALL_LAYER
     # With one thread, a host environment's actor would wait for the learner.

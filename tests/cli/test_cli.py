@@ -89,6 +89,7 @@ def test_the_default_folder_follows_the_settings(requested):
         ("train a2c/cartpole --checkpoint-every-steps 0", "must be at least 1"),
         ("train a2c/cartpole --keep-checkpoints 1.5", "must be a whole number"),
         ("train a2c/cartpole --init-from nowhere", "init_from: run_dir nowhere is not a run"),
+        ("train a2c/cartpole --num-envs 4096 --num-devices 4096 --total-steps 1e6", "at most 256"),
         ("train a2c/cartpole --process-id 0", "give all three"),
         ("train a2c/cartpole --coordinator x --num-processes 2 --process-id 0", "HOST:PORT"),
         (

@@ -6,12 +6,14 @@ import signal
 import subprocess
 import sys
 import time
+import unittest.mock
 from pathlib import Path
 
 import psutil
 import pytest
 
 import jaxrl
+from jaxrl.cli import main
 from jaxrl.core.errors import EnvError
 from jaxrl.runs import checkpoints, fitting
 from tests.helpers import Poisoned, assert_same, clean_environment, small
@@ -119,3 +121,11 @@ def test_ctrl_c_stops_the_command_while_it_imports(share, tmp_path):
         process.send_signal(signal.SIGINT)
         assert process.wait(60) == 130
         assert process.stderr.read() == "jaxrl: interrupted; run the same command to resume\n"
+
+
+@pytest.mark.parametrize("error", [MemoryError(), RuntimeError("RESOURCE_EXHAUSTED: 9 GiB\nmore")])
+def test_running_out_of_memory_prints_one_line(error, monkeypatch, capsys):
+    monkeypatch.setattr("jaxrl.cli.eval.main", unittest.mock.Mock(side_effect=error))
+    assert main(["eval"]) == 1
+    (line,) = capsys.readouterr().err.splitlines()
+    assert line.startswith("jaxrl: error: out of memory")
