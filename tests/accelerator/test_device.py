@@ -8,10 +8,11 @@ import numpy as np
 import pytest
 
 import jaxrl
+from jaxrl.kernels.plugins import will_use_accelerator
 from tests.golden import runs
 from tests.helpers import KEY, assert_close, small
 
-pytestmark = [pytest.mark.accelerator, pytest.mark.optimized]
+pytestmark = [pytest.mark.accelerator, *[pytest.mark.optimized] * will_use_accelerator()]
 
 
 @pytest.fixture(autouse=True)
@@ -28,11 +29,13 @@ def test_a_run_agrees_with_one_recorded_on_a_cpu(name):
         runs.assert_ends_as_stored(name)
 
 
+@pytest.mark.optimized
 def test_cartpole_is_learned():
     policy = jaxrl.ppo.make_train("ppo/cartpole_accelerator")(KEY).policy
     assert jaxrl.evaluate(policy, "CartPole-v1", jax.random.key(1)).returns.mean() >= 475
 
 
+@pytest.mark.optimized
 def test_breakout_is_learned():
     # A random policy scores about 0.5.
     config = jaxrl.load_config("ppo/breakout_accelerator", total_steps=1_000_000, num_logs=10)
