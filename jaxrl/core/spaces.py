@@ -44,11 +44,15 @@ class Box:
     @classmethod
     def of_actions(cls, shape: Any, dtype: Any, low: Any, high: Any, version: int) -> "Box":
         """Between bounds that broadcast to `shape`."""
-        shape, dtype = tuple(int(n) for n in shape), narrowed(dtype) if version > 1 else "float32"
-        wide = np.float64 if version > 1 else np.float32
-        bounds = np.array([np.broadcast_to(x, shape).ravel() for x in (low, high)], wide)
-        bounds = representable(bounds, dtype) if version > 1 else bounds
-        frame = gaussian_frame(*bounds) if version > 1 else ()
+        shape = tuple(int(n) for n in shape)
+        bounds = np.array([np.broadcast_to(x, shape).ravel() for x in (low, high)], np.float64)
+        frame: tuple[np.ndarray, ...] = ()
+        if version == 1:
+            dtype, bounds = "float32", bounds.astype(np.float32)
+        else:
+            dtype = narrowed(dtype)
+            bounds = representable(bounds, dtype)
+            frame = gaussian_frame(*bounds)
         flat: list[Any] = [tuple(x.tolist()) for x in (*bounds, *frame)]
         return cls(shape, dtype, *flat)
 
@@ -104,6 +108,11 @@ class Nested:
     """
 
     parts: Any
+
+    @classmethod
+    def of(cls, parts: Any) -> "Space":
+        """One space alone is an action as it is."""
+        return cls(parts) if isinstance(parts, dict | tuple) else parts
 
     @property
     def choices(self) -> MultiDiscrete:

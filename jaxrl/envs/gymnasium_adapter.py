@@ -106,17 +106,15 @@ class _Pool(VectorPool):
 
 def _warn_of_statistics(env: gymnasium.Env) -> None:
     for layer in layers(env):
-        for name in vars(layer).keys() & _STATISTICS if _is_learning(layer) else ():
+        if not getattr(layer, "update_running_mean", True):
+            continue
+        for name in vars(layer).keys() & _STATISTICS:
             warnings.warn(
                 f"env's {type(layer).__name__} wrapper keeps running statistics, which start "
                 "afresh in evaluation and on resuming, and are not in an export; take it off, and "
                 f"set {_STATISTICS[name]} = true",
                 stacklevel=2,
             )
-
-
-def _is_learning(layer: gymnasium.Env) -> bool:
-    return getattr(layer, "update_running_mean", True)
 
 
 def _maker(name: str) -> Callable[..., gymnasium.Env]:

@@ -19,9 +19,7 @@ _INT32 = np.iinfo(np.int32)
 def spec_of(observation_space: Any, action_space: Any, version: int) -> Spec:
     observation = _converted(partial(_observation, version), observation_space, "observation")
     action = _converted(partial(_action, version), action_space, "action")
-    return Spec(
-        observation, Nested(action) if isinstance(action, dict | tuple) else action, version
-    )
+    return Spec(observation, Nested.of(action), version)
 
 
 def _converted(convert: Callable[[Any], Any], space: Any, name: str) -> Any:

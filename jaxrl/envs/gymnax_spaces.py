@@ -24,9 +24,9 @@ def plain(observation: PyTree) -> PyTree:
 
 def action_space_of(space: Any, version: int) -> Space:
     parts = _actions(space, version)
-    if isinstance(parts, tuple) and parts and all(isinstance(x, Discrete) for x in parts):
+    if isinstance(parts, tuple) and all(isinstance(x, Discrete) for x in parts):
         return MultiDiscrete.of([part.size for part in parts])
-    return Nested(parts) if isinstance(parts, dict | tuple) else parts
+    return Nested.of(parts)
 
 
 def _actions(space: Any, version: int) -> Any:

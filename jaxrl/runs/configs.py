@@ -40,18 +40,26 @@ def to_toml(config: BaseConfig, *, without: Container[str] = ()) -> str:
     """Every setting, defaults too, so that the file means the same if a default changes."""
     names = [name for name in settings_of(type(config)) if name not in without]
     fields = {name: _plain(x) for name in names if (x := getattr(config, name)) is not None}
-    for name, value in fields.items():
-        try:
-            tomli_w.dumps({name: value}).encode()
-        except (TypeError, UnicodeError) as error:
-            fix = "give it a number, a name, a boolean or a list of them"
-            if name.endswith("env_options"):
-                fix = f"build the environment yourself, and pass it as {name[: -len('_options')]}="
-            raise ConfigError(f"{name} cannot be stored as TOML ({error}); {fix}") from None
     header: dict[str, Any] = {"format_version": FORMAT_VERSION, "algorithm": config.algorithm}
     if unset := [name for name in names if name not in fields]:
         header[NONE] = unset
-    return tomli_w.dumps(header | fields)
+    try:
+        (text := tomli_w.dumps(header | fields)).encode()
+    except (TypeError, UnicodeError):
+        for name, value in fields.items():
+            _refuse_unless_stored(name, value)
+        raise
+    return text
+
+
+def _refuse_unless_stored(name: str, value: Any) -> None:
+    try:
+        tomli_w.dumps({name: value}).encode()
+    except (TypeError, UnicodeError) as error:
+        fix = "give it a number, a name, a boolean or a list of them"
+        if name.endswith("env_options"):
+            fix = f"build the environment yourself, and pass it as {name.removesuffix('_options')}="
+        raise ConfigError(f"{name} cannot be stored as TOML ({error}); {fix}") from None
 
 
 def corrections(cls: type[BaseConfig]) -> dict[str, Any]:

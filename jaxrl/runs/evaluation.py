@@ -14,6 +14,7 @@ from flax import struct
 from jax import lax
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
+from jaxrl.core.config import MAX_INT32
 from jaxrl.core.errors import ConfigError
 from jaxrl.core.records import CompiledEnv, HostEnv, TimeStep
 from jaxrl.core.settings import checked
@@ -57,7 +58,7 @@ def evaluate(
     """
     check_params(policy)
     num_episodes = checked("num_episodes", num_episodes, int, at_least=1, at_most=MOST_EPISODES)
-    cap = checked("max_steps", max_steps, int, at_least=1, at_most=2**31 - 1)
+    cap = checked("max_steps", max_steps, int, at_least=1, at_most=MAX_INT32)
     greedy = checked("greedy", greedy, bool)
     return play(policy, env_for(policy, env, env_options), as_key(key), num_episodes, greedy, cap)
 

@@ -15,9 +15,7 @@ def spec_to_json(spec: Spec) -> dict[str, Any]:
 
 
 def spec_from_json(stored: dict[str, Any]) -> Spec:
-    action = _from_json(stored["action"])
-    action = Nested(action) if isinstance(action, dict | tuple) else action
-    return Spec(_from_json(stored["observation"]), action)
+    return Spec(_from_json(stored["observation"]), Nested.of(_from_json(stored["action"])))
 
 
 def _to_json(space: Any) -> dict[str, Any]:

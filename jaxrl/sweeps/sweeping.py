@@ -77,7 +77,8 @@ def sweep(
     configs, groups = {}, defaultdict(list)
     for point in points:
         run = folder / point.name
-        configs[run] = settings = dataclasses.replace(point.config, **changes)
+        settings = dataclasses.replace(point.config, **changes) if changes else point.config
+        configs[run] = settings
         shared = [name for name in floats if getattr(settings, name) is not None]
         groups[to_toml(settings, without=["seed", *shared]), repr(derived(settings))].append(run)
     runners: dict[Path, Runner] = {}
