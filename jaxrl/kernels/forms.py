@@ -21,6 +21,11 @@ forced = jax.make_user_context(
 Form = Callable[..., Any]
 
 
+def is_for_cpu() -> bool:
+    """For choices that cannot wait for lowering. It follows the devices that JAX would run on."""
+    return forced.value != "accelerator" and jax.default_backend() == "cpu"
+
+
 def by_platform(
     plain: Form, *arrays: Any, cpu: Form | None = None, accelerator: Form | None = None
 ) -> Any:

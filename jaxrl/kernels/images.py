@@ -2,28 +2,40 @@
 
 The plain forms are XLA's own operations. On a CPU those are slow to differentiate, and inside a
 loop the gradient of a kernel is some twenty times slower again, so there they are written with
-matrix products and slices. `docs/benchmarks.md` has the measurements.
+matrix products and slices, for any layer that `native` cannot take.
 """
 
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, Float
-
-from jaxrl.kernels.forms import by_platform
-
-Images = Float[Array, "N H W C"]
+from jaxtyping import Array
 
 
-def convolve(
-    x: Images, kernel: Float[Array, "KH KW C O"], stride: int, padding: str
-) -> Float[Array, "N h w O"]:
-    """Cross-correlation, with `padding` "SAME" or "VALID" as XLA defines them."""
-    plain, cpu = (partial(f, stride=stride, padding=padding) for f in (by_xla, by_products))
-    return by_platform(plain, x, kernel, cpu=cpu)
+class Layer(NamedTuple):
+    """Cross-correlation and a bias, with `padding` "SAME" or "VALID" as XLA defines them."""
+
+    stride: int
+    padding: str
+    rectifies: bool = False  # its input, with a ReLU
+    pools: bool = False  # its output, to the greatest of each 3x3 window at stride 2, "SAME"
+
+    def sides(self, image: tuple[int, ...], size: int) -> list[int]:
+        """The result's height and width, for a square kernel."""
+        lost, stride = (size - 1) * (self.padding == "VALID"), self.stride * (1 + self.pools)
+        return [-((lost - side) // stride) for side in image]
+
+    def by_xla(self, x: Array, kernel: Array, bias: Array) -> Array:
+        return self._by(by_xla, _pool_by_xla, x, kernel, bias)
+
+    def by_products(self, x: Array, kernel: Array, bias: Array) -> Array:
+        return self._by(by_products, _pool_by_slices, x, kernel, bias)
+
+    def _by(self, convolve: Any, pool: Any, x: Array, kernel: Array, bias: Array) -> Array:
+        y = convolve(jax.nn.relu(x) if self.rectifies else x, kernel, self.stride, self.padding)
+        return pool(y + bias) if self.pools else y + bias
 
 
 def by_xla(x: Array, kernel: Array, stride: int, padding: Any) -> Array:
@@ -49,11 +61,6 @@ def by_products(x: Array, kernel: Array, stride: int, padding: str) -> Array:
     products = _pad(products.reshape(*x.shape[:3], height, outputs), 1, *rows)
     top, *others = (y[..., row, :] for row, y in enumerate(_shifts(products, 1, height)))
     return sum(others, top)
-
-
-def max_pool(x: Images) -> Float[Array, "N h w C"]:
-    """The greatest value in each 3x3 window, with stride 2 and "SAME" padding."""
-    return by_platform(_pool_by_xla, x, cpu=_pool_by_slices)
 
 
 def _pool_by_xla(x: Array) -> Array:

@@ -6,7 +6,7 @@ A shape cannot wait for lowering, so these follow the devices that JAX would run
 import jax
 
 from jaxrl.core.config_parts import NetworkConfig, TorsoConfig
-from jaxrl.kernels.forms import forced
+from jaxrl.kernels.forms import is_for_cpu
 
 # A constant, and not a share of the device's memory, so that a run rounds alike on every card.
 _MOST_ACTIVATION_BYTES = 4 * 2**30
@@ -21,22 +21,18 @@ def microbatch_size(config: TorsoConfig, bytes_per_row: int) -> int:
     if config.microbatch_size:
         return config.microbatch_size
     most = _MOST_ACTIVATION_BYTES // max(bytes_per_row, 1)
-    if _is_for_cpu() and isinstance(config, NetworkConfig) and config.network == "attention":
+    if is_for_cpu() and isinstance(config, NetworkConfig) and config.network == "attention":
         most = min(most, _ATTENTION_FRAMES * 128**2 // config.attention_width**2)
-    elif _is_for_cpu():
+    elif is_for_cpu():
         most = min(most, _FRAMES_IN_CACHE.get(config.network, most))
     return max(most, 1)
 
 
 def runs_at_once(count: int) -> int:
     """An accelerator takes all of its runs together, and a CPU a few, to stay in cache."""
-    return _RUNS_PER_CORE if _is_for_cpu() else count
+    return _RUNS_PER_CORE if is_for_cpu() else count
 
 
 def physics_backend() -> str:
     """Which of MJX's two implementations suits the device."""
     return "warp" if jax.default_backend() == "gpu" else "jax"
-
-
-def _is_for_cpu() -> bool:
-    return forced.value != "accelerator" and jax.default_backend() == "cpu"

@@ -1,12 +1,14 @@
 """The layers of the built-in networks. Weights are float32, whatever the type of the input."""
 
+import dataclasses
 import math
 
 import flax.linen as nn
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jaxrl.kernels.images import convolve
+from jaxrl.kernels.convolution import convolve
+from jaxrl.kernels.images import Layer
 
 GAIN = math.sqrt(2)
 
@@ -36,7 +38,9 @@ class Linear(nn.Module):
 class Conv(nn.Module):
     """A square convolution of float images `[N, H, W, C]`, with the parameters of `nn.Conv`.
 
-    On a CPU it trains many times faster than `nn.Conv`. `padding` is "SAME" or "VALID".
+    On a CPU it trains many times faster than `nn.Conv`. `padding` is "SAME" or "VALID". With
+    `rectifies` a ReLU comes first, and with `pools` a 3x3 max pool of stride 2 comes last. Both
+    are faster here than as layers of their own.
     """
 
     features: int
@@ -44,6 +48,8 @@ class Conv(nn.Module):
     stride: int = 1
     padding: str = "SAME"
     kernel_init: nn.initializers.Initializer = nn.initializers.orthogonal(GAIN)
+    rectifies: bool = dataclasses.field(default=False, kw_only=True)
+    pools: bool = dataclasses.field(default=False, kw_only=True)
 
     @nn.compact
     def __call__(self, x: Float[Array, "N H W C"]) -> Float[Array, "N h w features"]:
@@ -52,4 +58,4 @@ class Conv(nn.Module):
         bias = self.param("bias", nn.initializers.zeros, (self.features,), jnp.float32)
         dtype = x.dtype if jnp.issubdtype(x.dtype, jnp.floating) else jnp.float32
         x, kernel, bias = (array.astype(dtype) for array in (x, kernel, bias))
-        return convolve(x, kernel, self.stride, self.padding) + bias
+        return convolve(Layer(self.stride, self.padding, self.rectifies, self.pools), x, kernel, bias)

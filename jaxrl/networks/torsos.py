@@ -12,7 +12,6 @@ from jax import lax
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float, PyTree
 
-from jaxrl.kernels.images import max_pool
 from jaxrl.networks.layers import GAIN, Conv, Linear
 
 
@@ -57,8 +56,11 @@ class NatureCNN(nn.Module):
     def __call__(self, observations: Array) -> Float[Array, "N F"]:
         x = to_float(channels_last(observations), self.dtype)
         for index, (depth, size, stride) in enumerate([(32, 8, 4), (64, 4, 2), (64, 3, 1)]):
-            x = self.activation(Conv(depth, size, stride, "VALID", name=f"conv_{index}")(x))
-        return self.activation(Linear(self.features, GAIN, name="dense")(x.reshape(len(x), -1)))
+            rectifies = index > 0 and self.activation is nn.relu
+            x = x if index == 0 or rectifies else self.activation(x)
+            x = Conv(depth, size, stride, "VALID", rectifies=rectifies, name=f"conv_{index}")(x)
+        x = self.activation(x).reshape(len(x), -1)
+        return self.activation(Linear(self.features, GAIN, name="dense")(x))
 
 
 class ImpalaCNN(nn.Module):
@@ -76,10 +78,10 @@ class ImpalaCNN(nn.Module):
         x = to_float(channels_last(observations), self.dtype)
         for stage, depth in enumerate(self.depths):
             conv = partial(Conv, depth, 3, kernel_init=nn.initializers.glorot_uniform())
-            x = max_pool(conv(name=f"conv_{stage}")(x))
+            x = conv(pools=True, name=f"conv_{stage}")(x)
             for block in range(2):
-                inner = conv(name=f"block_{stage}_{block}_inner")(nn.relu(x))
-                x = x + conv(name=f"block_{stage}_{block}_outer")(nn.relu(inner))
+                inner = conv(rectifies=True, name=f"block_{stage}_{block}_inner")(x)
+                x = x + conv(rectifies=True, name=f"block_{stage}_{block}_outer")(inner)
         x = nn.relu(x).reshape(len(x), -1)
         return nn.relu(Linear(self.features, None, name="dense")(x))
 

@@ -1,7 +1,6 @@
 """JAX's persistent compilation cache, so that a resumed run need not compile again."""
 
 import contextlib
-import os
 import re
 import warnings
 from collections.abc import Iterator
@@ -10,6 +9,8 @@ from typing import Any
 
 import jax
 from jax.experimental.compilation_cache import compilation_cache
+
+from jaxrl.core.machine import cache_folder
 
 _MOST_BYTES = 2**31
 
@@ -62,12 +63,7 @@ def _folder() -> Path | None:
     # share of XLA's autotuning that is left to those that hit it.
     if not jax.config.values["jax_enable_compilation_cache"] or jax.process_count() > 1:
         return None
-    try:
-        folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "jaxrl"
-        folder.mkdir(0o700, parents=True, exist_ok=True)
-    except (OSError, RuntimeError):
-        return None
-    return folder if os.access(folder, os.W_OK) else None
+    return cache_folder()
 
 
 def _apply(options: dict[str, object]) -> None:
