@@ -119,7 +119,7 @@ def build(config: Config, context: extend.Context) -> extend.Algorithm:
         done = jnp.maximum(
             state.steps / float(config.total_steps), state.updates / config.num_updates
         )
-        scale = 1 - done.astype(jnp.float32) * anneals
+        scale = 1 - done.astype(jnp.float32) % 1 * anneals
         weights, moments = descent.apply(gradients, state.optimizer_state, params.weights, scale)
         steps = ops.sum_devices(episodes.valid.sum(dtype=jnp.uint32), context.axis_name)
         return state._replace(

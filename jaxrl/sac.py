@@ -22,7 +22,9 @@ class Config(extend.CriticConfig):
 
     algorithm = "sac"
 
-    temperature: float = setting(1.0, "The first weight of the entropy.", above=0)
+    temperature: float = setting(
+        1.0, "The first weight of the entropy.", above=0, takes_schedule=False
+    )
     tune_temperature: bool = setting(True, "Tune it, at `learning_rate`, toward `target_entropy`.")
     target_entropy: float = setting(
         -1.0, "Per number of an action within ±1.", applies={"tune_temperature": [True]}

@@ -66,7 +66,7 @@ def test_the_commands_and_configs_in_the_docs_are_accepted(tmp_path, monkeypatch
     (tmp_path / "examples").symlink_to(ROOT / "examples")
     monkeypatch.setattr(train, "_run", lambda config, *_: make_envs(config, UserObjects()))
     monkeypatch.setattr(train, "tune_cpu", lambda config: None)
-    monkeypatch.setattr(sweep, "tune_cpu", lambda config, num_runs: None)
+    monkeypatch.setattr(sweep, "tune_cpu_for", lambda config, num_runs: None)
     member = jaxrl.Member(tmp_path, {}, 0, 0.0, None)
     monkeypatch.setattr(sweep.sweeping, "sweep", lambda *_, **__: jaxrl.Sweep([member]))
     for name in ("light", "gravity", "a", "b", "short"):

@@ -145,7 +145,7 @@ class Teaching:
             rows = jax.tree.map(lambda x: x[None], (lessons.goal, pay))
             valid = jnp.ones((1, len(pay)), bool)
             gradients, terms = self.descent.gradients(self.loss, weights, *rows, valid=valid)
-            scale = 1 - progress * config.anneal_learning_rate
+            scale = 1 - progress % 1 * config.anneal_learning_rate
             weights, moments = self.descent.apply(gradients, state.optimizer_state, weights, scale)
             state = state._replace(optimizer_state=moments, queue=queue)
             terms["updates"] = jnp.float32(1)

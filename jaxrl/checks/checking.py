@@ -40,13 +40,15 @@ class Report(NamedTuple):
 
 def check(config: RunConfig, target: Target, *, may_compile: bool = True) -> tuple[Report, str]:
     """The report, and the programs' text. A `config` for one device gets all of the target's."""
-    if config.num_devices > target.num_devices:
+    if config.num_devices + config.num_actor_devices > target.num_devices:
+        actors = f" and {config.num_actor_devices} more act" * bool(config.num_actor_devices)
         raise ConfigError(
-            f"num_devices = {config.num_devices}, but {target.name} has {target.num_devices}; "
-            "leave it out, or choose a larger --target"
+            f"num_devices = {config.num_devices}{actors}, but {target.name} has "
+            f"{target.num_devices}; leave it out, or choose a larger --target"
         )
     if config.num_devices == 1:
-        config = dataclasses.replace(config, num_devices=target.num_devices)
+        learning = max(target.num_devices - config.num_actor_devices, 1)
+        config = dataclasses.replace(config, num_devices=learning)
     compiles = may_compile and is_installed(target.platform)
     mesh = target.mesh(config.num_devices, for_compiling=compiles)
     with forced("accelerator"):

@@ -21,9 +21,11 @@ __all__ = ["main", "run"]
 _COMMANDS = {
     "train": "train a preset or a TOML config; `jaxrl train PRESET --help` lists its settings",
     "sweep": "train many seeds and settings, and rank them",
+    "tune": "search ranges of settings for the best, and score those on fresh seeds",
     "check": "tell whether a job compiles and fits on a GPU or a TPU slice that is not here",
-    "eval": "score the policy of a run folder",
+    "eval": "score the policy of a run folder, or all those of a sweep",
     "plot": "draw the learning curves of run or sweep folders",
+    "table": "tabulate algorithms by environments, as Markdown, LaTeX or CSV",
     "record": "film a run's policy as a GIF or MP4, with its attention or its goal",
     "export": "write a run's policy as a file that needs only JAX",
     "list": "list the presets, or with `envs` the compiled environments",

@@ -1,6 +1,7 @@
 """`jaxrl eval`."""
 
 import argparse
+import contextlib
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,13 +10,20 @@ import numpy as np
 from jaxrl.cli.flags import add_run_flags, parse_options
 from jaxrl.cli.parsing import Parser
 from jaxrl.core.config import RunConfig
+from jaxrl.core.criteria import RETURN, Criterion
 from jaxrl.core.errors import ConfigError
 from jaxrl.core.settings import checked
+from jaxrl.core.text import plain
 from jaxrl.networks.policy import Policy
+from jaxrl.plots.curves import read_runs
 from jaxrl.runs import evaluation
 from jaxrl.runs.loading import load_policy
-from jaxrl.store.folder import read_run
+from jaxrl.store.folder import hold, read_run
+from jaxrl.store.logs import evaluation_names
+from jaxrl.store.outcomes import Outcome, read_outcome, write_outcome
 from jaxrl.store.paths import as_folder
+from jaxrl.sweeps.results import Member, Sweep, ranked, write_table
+from jaxrl.sweeps.sweeping import MARKER
 
 Envs = dict[str, tuple[str, Mapping[str, Any]]]
 
@@ -23,15 +31,58 @@ Envs = dict[str, tuple[str, Mapping[str, Any]]]
 def main(argv: list[str]) -> None:
     parser = Parser(
         prog="jaxrl eval",
-        description="Score a run's policy on its env, and on its test_env if it has one.",
+        description="Score a run's policy on its env, and on its test_env if it has one. "
+        "Given a sweep, score all of its members again, and rank them.",
     )
     add_play_flags(parser, num_episodes=100)
     cap = evaluation.MAX_STEPS
     parser.add_argument("--max-steps", type=int, default=cap, metavar="N", help=f"each [{cap}]")
+    add = parser.add_argument
+    add("--log-info", nargs="*", metavar="NAME", help="numbers of the env's info [the run's]")
+    add("--rank-by", default=RETURN, metavar="[min:]eval/METRIC", help=f"for a sweep [{RETURN}]")
+    add("--save", action="store_true", help="keep a sweep's new scores, for `table --metric score`")
     flags = parser.parse_args(argv)
+    if (as_folder(flags.run) / MARKER).exists():
+        with (
+            hold(as_folder(flags.run), MARKER, "sweep") if flags.save else contextlib.nullcontext()
+        ):
+            print(_score_sweep(flags))
+        return
+    if flags.save or flags.rank_by != RETURN:
+        parser.error(f"--save and --rank-by are for a sweep, and {flags.run} is not one")
+    envs, seed, options = _read_flags(flags)
+    print_scores(load_policy(flags.run, checkpoint=flags.checkpoint), envs, seed, **options)
+
+
+def _read_flags(flags: argparse.Namespace) -> tuple[Envs, int, dict[str, Any]]:
+    """With the options of `evaluate`. Another env may lack the run's `log_info`."""
     envs, seed, count = read_play_flags(flags)
-    policy = load_policy(flags.run, checkpoint=flags.checkpoint)
-    print_scores(policy, envs, seed, count, greedy=flags.greedy, max_steps=flags.max_steps)
+    own = () if flags.env else read_run(as_folder(flags.run))[0].log_info
+    options = {"num_episodes": count, "greedy": flags.greedy, "max_steps": flags.max_steps}
+    return envs, seed, options | {"log_info": own if flags.log_info is None else flags.log_info}
+
+
+def _score_sweep(flags: argparse.Namespace) -> Sweep:
+    criterion, runs = Criterion.of(flags.rank_by), read_runs(flags.run)
+    members, played = [], {}
+    shown = [name for name in ("algorithm", "env") if len({x.settings[name] for x in runs}) > 1]
+    for run in runs:
+        own = argparse.Namespace(**vars(flags) | {"run": str(run.run_dir)})
+        envs, seed, options = _read_flags(own)
+        criterion.check(evaluation_names(options["log_info"]))
+        outcome, played[run.run_dir] = read_outcome(run.run_dir) or Outcome(), envs["return"][0]
+        if outcome.diverged_at is None:
+            policy = load_policy(run.run_dir, checkpoint=flags.checkpoint)
+            means = evaluation.means_of(_play(policy, *envs["return"], seed, options))
+            outcome = Outcome(float(means[criterion.metric]))
+        varied = {name: run.settings[name] for name in shown} | run.varied
+        members.append(Member(run.run_dir, varied, run.settings["seed"], *outcome))
+    found = ranked(members, played, criterion)
+    if flags.save:  # No sweep asks for just this, so the next one scores its members afresh.
+        for x in members:
+            write_outcome(x.run_dir, {"rank_by": str(criterion)}, Outcome(x.score, x.diverged_at))
+        write_table(as_folder(flags.run), found)
+    return found
 
 
 def add_play_flags(parser: Parser, num_episodes: int) -> None:
@@ -75,11 +126,16 @@ def envs_of(config: RunConfig) -> Envs:
     return envs
 
 
-def print_scores(policy: Policy, envs: Envs, seed: int, count: int, **options: Any) -> None:
-    key = evaluation.scoring_key(seed)
-    for label, (env, env_options) in envs.items():
-        scores = evaluation.evaluate(
-            policy, env, key, num_episodes=count, env_options=env_options, **options
+def print_scores(policy: Policy, envs: Envs, seed: int, **options: Any) -> None:
+    for label, env in envs.items():
+        returns = np.asarray((scores := _play(policy, *env, seed, options)).returns)
+        print(
+            f"{label} {returns.mean():.2f} (std {returns.std():.2f}) over {len(returns)} episodes"
         )
-        returns = np.asarray(scores.returns)
-        print(f"{label} {returns.mean():.2f} (std {returns.std():.2f}) over {count} episodes")
+        for name, x in getattr(scores, "info", {}).items():
+            print(f"{label.removesuffix('return')}info/{plain(name)} {x.mean():.4g}")
+
+
+def _play(policy: Policy, env: str, env_options: Any, seed: int, options: dict[str, Any]) -> Any:
+    key = evaluation.scoring_key(seed)
+    return evaluation.evaluate(policy, env, key, env_options=env_options, **options)

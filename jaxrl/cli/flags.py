@@ -94,10 +94,11 @@ def _add_settings(
         extra: dict[str, Any] = {"const": "true"} if setting.kind is bool else {}
         if setting.kind is Mapping:
             extra["action"] = "extend"
+        kind = str if setting.items[0] is str else setting.kind
         group.add_argument(
             flag,
             nargs=_NUM_WORDS.get(setting.kind),
-            metavar="|".join(map(str, setting.choices)) or _METAVARS.get(setting.kind, "NAME"),
+            metavar="|".join(map(str, setting.choices)) or _METAVARS.get(kind, "NAME"),
             default=argparse.SUPPRESS,
             help=f"{setting.doc} [{current[name]}]".replace("%", "%%"),
             **extra,
@@ -125,14 +126,37 @@ def parse_options(setting: str, words: list[str]) -> dict[str, Any]:
     return {name.strip(): _value(text) for name, _, text in pairs}
 
 
+def parse_lists(flag: str, words: list[str], form: str) -> dict[str, list[Any]]:
+    lists = {}
+    for word in words:
+        name, equals, text = word.partition("=")
+        name = name.strip().replace("-", "_")
+        if not equals or name in lists:
+            raise ConfigError(f"{flag} has {word!r}, but takes each setting once, as {form}")
+        lists[name] = parse_values(text)
+    return lists
+
+
+def parse_ranges(words: list[str] | None) -> Any:
+    """`--normalize`: a file, `none`, or `ENV=LOW,HIGH` for each environment."""
+    if not words or (len(words) == 1 and ("=" not in words[0] or os.path.exists(words[0]))):
+        return words and words[0]
+    pairs = (word.rpartition("=") for word in words)
+    return {env: parse_values(text.strip("[]() ")) for env, _, text in pairs}
+
+
 def parse_values(text: str) -> list[Any]:
     """Values between commas, such as `1e-3,inf`, `relu,tanh` or `[32],[64,64]`."""
-    return [_value(word.strip()) for word in re.findall(r"(?:\[[^]]*]|\{[^}]*}|[^,])+", text)]
+    return [
+        _value(word.strip()) for word in re.findall(r"(?:\[[^]]*]|\{[^}]*}|\([^)]*\)|[^,])+", text)
+    ]
 
 
 def _parse(setting: Setting, words: Any) -> Any:
     if setting.is_optional and "".join(words).lower() == "none":
         return None
+    if setting.kind in (tuple, list) and setting.items[0] is str:  # A name may have a space.
+        return [x.strip(" \"'") for word in words for x in word.strip("[]").split(",") if x.strip()]
     if setting.kind in (tuple, list):
         return [_value(word) for word in " ".join(words).strip("[]()").replace(",", " ").split()]
     if setting.kind is Mapping:

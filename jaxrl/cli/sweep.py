@@ -1,51 +1,64 @@
 """`jaxrl sweep`."""
 
-import argparse
+import itertools
+from functools import partial
+from typing import Any
 
-from jaxrl.cli.flags import default_folder, parse_config, parse_values
+from jaxrl.cli.flags import default_folder, parse_config, parse_lists, parse_options
 from jaxrl.cli.parsing import Parser
-from jaxrl.core.errors import ConfigError, DivergedError
-from jaxrl.envs.making import is_on_host
-from jaxrl.process.tuning import tune_cpu, widest_layer
+from jaxrl.core.config_files import read_fields
+from jaxrl.core.criteria import RETURN
+from jaxrl.core.errors import DivergedError
+from jaxrl.process.tuning import tune_cpu_for
 from jaxrl.sweeps import sweeping
-from jaxrl.sweeps.grid import expand
+from jaxrl.sweeps.grid import Base, expand
 
 
 def main(argv: list[str]) -> None:
-    parser = Parser(
-        prog="jaxrl sweep",
-        usage="jaxrl sweep PRESET_OR_TOML [--seeds N] [--vary NAME=A,B ...] [--any-setting VALUE]",
-        description="Train, or resume, every combination of seeds and settings, and rank them.",
-    )
-    add = parser.add_argument
-    add("--seeds", type=int, default=1, metavar="N", help="counting from --seed [1]")
-    add("--vary", nargs="+", action="extend", default=[], metavar="NAME=A,B", help="values to try")
-    add("--run-dir", metavar="DIR", help="[runs/sweep-NAME-HASH_OF_THE_OTHER_SETTINGS]")
-    add("--eval-episodes", type=int, default=100, metavar="N", help="to rank by [100]")
-    config, flags = parse_config(parser, argv)
-    vary = _varied(flags)
-    points = expand(config, flags.seeds, vary)
-    configs = (point.config for point in points)
-    largest = max(configs, key=lambda x: (x.num_devices, widest_layer(x)))
-    tune_cpu(largest, num_runs=1 if is_on_host(largest.env) else len(points))
+    _, argv = Parser(prog="jaxrl sweep", add_help=False).parse_known_args(
+        argv
+    )  # runs each --import
+    sources = list(itertools.takewhile(lambda word: not word.startswith("-"), argv))
+    bases, rest = [], argv[len(sources) :]
+    for words in [[source, *rest] for source in sources] or [rest]:
+        config, flags = parse_config(_parser(), words)
+        given = frozenset({*read_fields(flags.config)[1], *vars(flags)})
+        bases.append(Base(config, given, flags.config if sources[1:] else ""))
+    vary = parse_lists("--vary", flags.vary, "NAME=A,B,C")
+    variants = [
+        {name.replace("-", "_"): x for name, x in parse_options("--variant", words).items()}
+        for words in flags.variant
+    ]
+    source: Any = bases if bases[1:] else bases[0]
+    configs = [point.config for point in expand(source, flags.seeds, vary, variants or None)]
+    tune_cpu_for(configs, len(configs))
 
     folder = flags.run_dir
     if folder is None:
-        folder = default_folder(flags.config, config, ",".join(sorted(vary)), prefix="sweep-")
-    found = sweeping.sweep(
-        config, folder, seeds=flags.seeds, vary=vary, eval_episodes=flags.eval_episodes
-    )
+        others = [default_folder(x.name, x.config, "").name for x in bases[1:]]
+        more = ",".join([*sorted(set(vary).union(*variants)), *others])
+        folder = default_folder(sources[0], bases[0].config, more, prefix="sweep-")
+    options = {
+        x: getattr(flags, x) for x in ("seeds", "rank_by", "eval_every_steps", "eval_episodes")
+    }
+    found = sweeping.sweep(source, folder, vary=vary, variants=variants or None, **options)
     print(f"{found}\nsaved in {folder}")
     if all(member.diverged_at for member in found.members):
         raise DivergedError(found.members[0].diverged_at or 0)
 
 
-def _varied(flags: argparse.Namespace) -> dict[str, list[object]]:
-    vary = {}
-    for word in flags.vary:
-        name, equals, text = word.partition("=")
-        name = name.strip().replace("-", "_")
-        if not equals or name in vary:
-            raise ConfigError(f"--vary has {word!r}, but takes each setting once, as NAME=A,B,C")
-        vary[name] = parse_values(text)
-    return vary
+def _parser() -> Parser:
+    parser = Parser(
+        prog="jaxrl sweep",
+        usage="jaxrl sweep PRESET_OR_TOML ... [--seeds N] [--vary NAME=A,B ...] [--SETTING VALUE]",
+        description="Train, or resume, every combination of seeds and settings, and rank them.",
+    )
+    add, many = parser.add_argument, partial(parser.add_argument, nargs="+", default=[])
+    add("--seeds", type=int, default=1, metavar="N", help="counting from --seed [1]")
+    many("--vary", action="extend", metavar="NAME=A,B", help="of a setting or algorithm")
+    many("--variant", action="append", metavar="NAME=VALUE", help="settings to try together")
+    add("--run-dir", metavar="DIR", help="[runs/sweep-NAME-HASH_OF_THE_OTHER_SETTINGS]")
+    add("--rank-by", default=RETURN, metavar="[min:]METRIC", help=f"[{RETURN}]")
+    add("--eval-every-steps", type=float, metavar="N", help="score during training too [never]")
+    add("--eval-episodes", type=int, default=100, metavar="N", help="to rank by [100]")
+    return parser

@@ -22,7 +22,7 @@ from jaxrl.runs.fitting import fit
 from jaxrl.runs.job import Cadence
 
 _SECONDS_TO_TELL = 20
-_FIT_FLAGS = {"init_from", "keep_checkpoints", *Cadence._fields} - {"eval_episodes"}
+_FIT_FLAGS = {"init_from", "rank_by", "keep_checkpoints", *Cadence._fields} - {"eval_episodes"}
 
 
 def main(argv: list[str]) -> None:
@@ -45,7 +45,8 @@ def main(argv: list[str]) -> None:
         cluster.compare_starts()
     tune_cpu(config)
     if has_peers and config.num_devices == 1:
-        config = dataclasses.replace(config, num_devices=jax.device_count())
+        learning = max(jax.device_count() - config.num_actor_devices, 1)
+        config = dataclasses.replace(config, num_devices=learning)
     folder = default_folder(flags.config, config, flags.init_from or "")
     _run(config, folder if flags.run_dir is None else flags.run_dir, flags)
 
@@ -59,6 +60,7 @@ def _add_job_flags(parser: argparse.ArgumentParser) -> None:
     add("--checkpoint-every-episodes", type=number, metavar="N", help="[never]")
     add("--keep-checkpoints", type=number, metavar="N", help="the latest, beside the best [2]")
     add("--eval-every-steps", type=number, metavar="N", help="score, to pick the best [never]")
+    add("--rank-by", metavar="[min:]METRIC", help="what picks the best checkpoint [the return]")
     add("--eval-episodes", type=int, default=100, metavar="N", help="then and at the end [100]")
     _add_host_flags(parser)
 
@@ -119,5 +121,6 @@ def _run(config: RunConfig, run_dir: str | Path, flags: argparse.Namespace) -> N
         jax.distributed.shutdown()  # The others would time out waiting for the first to score.
     if is_first:
         if flags.eval_episodes:
-            print_scores(result.policy, envs_of(config), config.seed, flags.eval_episodes)
+            play = {"num_episodes": flags.eval_episodes, "log_info": config.log_info}
+            print_scores(result.policy, envs_of(config), config.seed, **play)
         print(f"saved in {run_dir}")

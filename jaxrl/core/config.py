@@ -64,7 +64,11 @@ class RunConfig:
         500_000, "Environment steps to train for, in whole updates.", at_least=1
     )
     stop_at_return: float = setting(
-        math.inf, "`fit` ends once the running return reaches this.", inf_is_off=True, added=True
+        math.inf,
+        "`fit` ends once the running return reaches this.",
+        inf_is_off=True,
+        takes_schedule=False,
+        added=True,
     )
     num_envs: int = setting(4, "Environments that step together.", at_least=1, at_most=MAX_INT32)
     rollout_length: int = setting(
@@ -75,6 +79,21 @@ class RunConfig:
         at_most=1,
     )
     num_devices: int = setting(1, "Devices that share the environments.", at_least=1, at_most=2**16)
+    num_actor_devices: int = _count(
+        "Further devices that only act, for a host environment; 0 acts on the learner's.",
+        at_most=2**16,
+    )
+    num_actor_threads: int = setting(
+        1,
+        "Parts of a host environment's pool on each host; with 2, one steps while the other's "
+        "actions are computed.",
+        at_least=1,
+        at_most=64,
+        added=True,
+    )
+    log_info: tuple[str, ...] = setting(
+        (), "Numbers in the `info` of each episode's last step, to log as `info/NAME`.", added=True
+    )
     num_logs: int = setting(100, "Most rows of metrics.", at_least=1, at_most=1_000_000)
     seed: int = setting(0, "Seed of `fit` and the command line.", at_least=0, at_most=2**32 - 1)
 
@@ -97,6 +116,7 @@ class RunConfig:
                     f"{name} = {count} does not divide among {self.num_devices} devices; make "
                     f"{name} a multiple of num_devices, such as {count + missing}"
                 )
+        self._check_actors()
         if self.resets_per_rollout > self.rollout_length:
             raise ConfigError(
                 f"resets_per_rollout = {self.resets_per_rollout} is more than a rollout can use; "
@@ -114,10 +134,26 @@ class RunConfig:
                 f"can count ({MAX_INT32}); lower total_steps, or raise num_envs or rollout_length"
             )
 
+    def _check_actors(self) -> None:
+        if self.num_actor_devices and not self.policy_lag:
+            raise ConfigError(
+                f"num_actor_devices = {self.num_actor_devices} is for acting while the learner "
+                "works, which needs policy_lag = 1; set that too"
+            )
+        devices = self.num_actor_devices or self.num_devices
+        shares = [("num_envs", self.num_envs, devices * self.num_actor_threads)]
+        for name, count, parts in (*shares, ("num_test_envs", self.test_group_size, devices)):
+            if count % parts:
+                raise ConfigError(
+                    f"{name} = {count} does not divide into {parts} equal parts, for "
+                    f"num_actor_devices = {self.num_actor_devices} and num_actor_threads = "
+                    f"{self.num_actor_threads}; make it a multiple of that"
+                )
+
     @property
     def test_group_size(self) -> int:
         """The copies of `test_env`. Every device plays at least one."""
-        return max(self.num_test_envs or self.num_envs, self.num_devices)
+        return max(self.num_test_envs or self.num_envs, self.num_devices, self.num_actor_devices)
 
     @property
     def steps_per_update(self) -> int:

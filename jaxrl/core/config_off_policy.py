@@ -7,17 +7,21 @@ from jaxrl.core.config_parts import OptimizerConfig, TorsoConfig
 from jaxrl.core.errors import ConfigError
 from jaxrl.core.settings import setting
 
+_OF_EPSILON = {"at_most": 1, "takes_schedule": False}  # Together they are one already.
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class EpsilonConfig(RunConfig):
     """The settings by which `q_actor` explores."""
 
     first_epsilon: float = setting(
-        1.0, "The chance of a random action at the start.", at_least=0, at_most=1
+        1.0, "The chance of a random action at the start.", at_least=0, **_OF_EPSILON
     )
-    final_epsilon: float = setting(0.05, "That chance once it has fallen.", at_least=0, at_most=1)
+    final_epsilon: float = setting(
+        0.05, "That chance once it has fallen.", at_least=0, **_OF_EPSILON
+    )
     exploration_share: float = setting(
-        0.1, "The share of `total_steps` over which it falls.", above=0, at_most=1
+        0.1, "The share of `total_steps` over which it falls.", above=0, **_OF_EPSILON
     )
 
 

@@ -11,6 +11,7 @@ from jaxrl.core.config import RunConfig
 from jaxrl.core.config_files import FORMAT_VERSION, NONE, ConfigSource, presets, read_fields
 from jaxrl.core.errors import ConfigError
 from jaxrl.core.registry import ALGORITHMS
+from jaxrl.core.schedules import Schedule
 from jaxrl.core.settings import settings_of
 
 # A default folder's name is a hash of the TOML, so these keep their order whatever the classes'.
@@ -67,6 +68,8 @@ def corrections(cls: type[RunConfig]) -> dict[str, Any]:
 
 
 def _plain(value: Any) -> Any:
+    if isinstance(value, Schedule):
+        return str(value)
     if isinstance(value, Mapping):
         return {name: _plain(item) for name, item in value.items()}
     return value.tolist() if hasattr(value, "tolist") else value

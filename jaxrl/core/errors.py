@@ -52,6 +52,14 @@ def unknown(kind: str, name: object, known: Iterable[str]) -> ConfigError:
     return ConfigError(f"unknown {kind} {name!r}; choose from {shown}{more}")
 
 
+def unknown_info(name: str, known: Iterable[object]) -> ConfigError:
+    numbers = ", ".join(sorted(map(repr, known))[:_MOST_CHOICES]) or "none"
+    return ConfigError(
+        f"log_info has {name!r}, but the numbers in env's info at an episode's end are: {numbers}; "
+        "name one of those, or have env give it on every episode's last step"
+    )
+
+
 def missing_extra(need: str, extra: str) -> ConfigError:
     return ConfigError(
         f"{need} needs jaxrl's {extra!r} extra; in a clone of jaxrl, run `pip install '.[{extra}]'`"

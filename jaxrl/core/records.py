@@ -37,6 +37,9 @@ class Packed:
     def is_total(self) -> np.ndarray:
         return np.array([TOTAL in name for name in self.names])
 
+    def joined(self, other: "Packed") -> "Packed":
+        return Packed(jnp.concatenate([self.array, other.array]), self.names + other.names)
+
     def unpack(self) -> Metrics:
         return dict(zip(self.names, self.array, strict=True))
 

@@ -9,6 +9,7 @@ from typing import Any
 
 from jaxrl.core.errors import ConfigError, unknown
 from jaxrl.core.registry import Registry
+from jaxrl.core.schedules import Schedule, parse_call
 
 _MOST_ITEMS = 256
 
@@ -22,6 +23,7 @@ class Setting:
     above: float | None = None
     at_most: float | None = None
     inf_is_off: bool = False
+    takes_schedule: bool = False  # `setting` allows one unless it is told otherwise.
     choices: Iterable[Any] = ()
     applies: Mapping[str, Sequence[Any]] | None = None  # only with these values of other settings
     added: bool = False  # after the first release, whose stored configs therefore lack it
@@ -37,6 +39,9 @@ class Setting:
             return None
         if hasattr(value, "tolist"):
             value = self._from_array(value)
+        is_schedule = isinstance(value, Schedule) or (isinstance(value, str) and parse_call(value))
+        if is_schedule and self.kind is float:
+            return self._schedule(Schedule(self.name, str(value)))
         if self.kind in (int, float):
             value = self._number(value, self.kind)
         if self.kind in (tuple, list):
@@ -57,6 +62,15 @@ class Setting:
             raise unknown(self.name, value, map(str, self.choices))
         return value
 
+    def _schedule(self, schedule: Schedule) -> Schedule:
+        if not self.takes_schedule:
+            raise self._refuse(schedule, "one number, since it cannot follow a schedule")
+        # No update begins at the very end, so the last value may be the bound itself.
+        is_unused = schedule.shares[-1] == 1 and schedule.values[-1] == self.above
+        for value in schedule.values[: -1 if is_unused else None]:
+            dataclasses.replace(self, name=f"a value of {self.name}")._number(value, float)
+        return schedule
+
     def _items(self, value: Any) -> list[Any]:
         if not isinstance(value, list | tuple):
             is_whole = self.items == (int, ...)
@@ -66,7 +80,8 @@ class Setting:
         hints = self.items[:1] * len(value) if self.items[-1] is ... else self.items
         if len(value) != len(hints):
             raise self._refuse(value, f"a list of {len(hints)}")
-        return [self.of_type(hint).check(item) for hint, item in zip(hints, value, strict=True)]
+        one = dataclasses.replace(self, takes_schedule=False)
+        return [one.of_type(hint).check(item) for hint, item in zip(hints, value, strict=True)]
 
     def of_type(self, hint: Any) -> "Setting":
         """This setting, for a field annotated with `hint`."""
@@ -118,8 +133,10 @@ def setting(default: Any, doc: str, **limits: Any) -> Any:
 
     Its limits are `at_least`, `above`, `at_most` and `choices`, and `inf_is_off=True` admits
     infinity. With `applies={"optimizer": ["rmsprop"]}`, changing it gives a warning unless the
-    other setting has one of those values.
+    other setting has one of those values. A float may be given a schedule, unless you set
+    `takes_schedule=False`, as you should for one that only `init` reads.
     """
+    limits.setdefault("takes_schedule", True)
     metadata = {"setting": Setting(doc, **limits)}
     if isinstance(default, dict | list):
         return dataclasses.field(default_factory=default.copy, hash=False, metadata=metadata)
@@ -139,11 +156,9 @@ def settings_of(config_class: type) -> dict[str, Setting]:
         for name, field in vars(base).get("__dataclass_fields__", {}).items()
         if "setting" in field.metadata
     }
-    hints = typing.get_type_hints(config_class)
+    hints, bare = typing.get_type_hints(config_class), Setting("", takes_schedule=True)
     return {
-        x.name: dataclasses.replace(declared.get(x.name, Setting("")), name=x.name).of_type(
-            hints[x.name]
-        )
+        x.name: dataclasses.replace(declared.get(x.name, bare), name=x.name).of_type(hints[x.name])
         for x in dataclasses.fields(config_class)
         if x.init  # The others are worked out from these.
     }

@@ -1,15 +1,18 @@
 """Showing names and settings that come from a user's files as plain text."""
 
+import csv
+import io
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
+
+from jaxrl.core.schedules import Schedule
 
 
 def plain(value: Any) -> str:
     """On one line, with nothing that a terminal would act on."""
-    text = (
-        value if isinstance(value, str) else json.dumps(value, separators=(",", ":"), default=str)
-    )
+    is_text = isinstance(value, str | Schedule)
+    text = str(value) if is_text else json.dumps(value, separators=(",", ":"), default=str)
     text = "inf" if text == "Infinity" else text
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
@@ -23,6 +26,11 @@ def csv_cell(value: Any) -> str:
     text = plain(value)
     is_formula = isinstance(value, str) and text.lstrip().startswith(("=", "+", "-", "@"))
     return f"'{text}" if is_formula else text
+
+
+def csv_text(rows: Iterable[Iterable[Any]]) -> str:
+    csv.writer(text := io.StringIO(), lineterminator="\n").writerows(map(csv_cell, x) for x in rows)
+    return text.getvalue()
 
 
 def columns(rows: Sequence[Sequence[str]]) -> str:

@@ -11,21 +11,25 @@ from jaxrl.core.config import TRACED, RunConfig
 from jaxrl.core.errors import ConfigError
 from jaxrl.core.settings import settings_of
 
+_SOURCE = "_source"  # An instance's attribute: the plain config and the values that it is made of.
+
 
 def with_traced(config: RunConfig, values: Mapping[str, Any]) -> RunConfig:
     """A copy with `values`, which the constructor would refuse, and all that follows from them."""
     if not values:
         return config
-    traced = object.__new__(type(config))
-    for name, value in (_fields(config) | dict(values) | {TRACED: set(values)}).items():
+    config, earlier = vars(config).get(_SOURCE, (config, {}))
+    traced, values = object.__new__(type(config)), earlier | dict(values)
+    marks = {TRACED: set(values), _SOURCE: (config, values)}
+    for name, value in (_fields(config) | values | marks).items():
         object.__setattr__(traced, name, value)
     try:
         traced.__post_init__()
     except (jax.errors.JAXTypeError, TypeError):
         # A check of a traced value can be left out. Work on one cannot.
-        for name in values:
+        for name in (name for name, x in values.items() if not isinstance(x, bool)):
             _refuse_if_used(config, name)
-        for name, value in (derived(config) | dict(values)).items():
+        for name, value in (derived(config) | values).items():
             object.__setattr__(traced, name, value)
     return traced
 

@@ -1,5 +1,6 @@
 """envpool's environments: Atari, Procgen, classic control, MuJoCo and others."""
 
+import contextlib
 import warnings
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -60,9 +61,14 @@ class EnvpoolEnv(HostEnv):
             self.spec = spec_of(described.observation_space, described.action_space, version)
 
     def open(self, seeds: list[int]) -> Pool:
+        shared = (self._start, self.spec, seeds, self.logged)
         if self._family == "atari":
-            return _AtariPool(self._start, self.spec, seeds, self._counts_lives, self._fires)
-        return (_ProcgenPool if self._family == "procgen" else _Pool)(self._start, self.spec, seeds)
+            return _AtariPool(*shared, self._counts_lives, self._fires)
+        return (_ProcgenPool if self._family == "procgen" else _Pool)(*shared)
+
+    def info_numbers(self) -> list[str]:
+        with contextlib.closing(self._start([0])) as pool:
+            return [name for name, x in pool.reset()[1].items() if getattr(x, "size", 0) == 1]
 
     def _start(self, seeds: list[int]) -> Any:
         options = self._options | ({"render_mode": self.render_mode} if self.render_mode else {})
@@ -79,8 +85,10 @@ class EnvpoolEnv(HostEnv):
 class _Pool(Pool):
     """envpool takes its seeds when it starts, and never again."""
 
-    def __init__(self, start: Callable[[list[int]], Any], spec: Any, seeds: list[int]) -> None:
-        super().__init__(start(seeds), spec, len(seeds))
+    def __init__(
+        self, start: Callable[[list[int]], Any], spec: Any, seeds: list[int], logged: Any
+    ) -> None:
+        super().__init__(start(seeds), spec, len(seeds), logged)
         self._start, self._ended = start, self._restarts
 
     def reseed(self, seeds: list[int]) -> None:
@@ -117,9 +125,9 @@ class _AtariPool(_Pool):
     """
 
     def __init__(
-        self, start: Any, spec: Any, seeds: list[int], counts_lives: bool, fires: bool
+        self, start: Any, spec: Any, seeds: list[int], logged: Any, counts_lives: bool, fires: bool
     ) -> None:
-        super().__init__(start, spec, seeds)
+        super().__init__(start, spec, seeds, logged)
         self._counts_lives, self._fires = counts_lives, fires
         self._lives, self._life_lost = np.zeros(len(seeds), np.int32), np.zeros(len(seeds), bool)
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import importlib
+import time
 import warnings
 from collections.abc import Callable, Mapping
 from functools import partial
@@ -13,12 +14,13 @@ import numpy as np
 from jaxrl.core.errors import ConfigError, one_line, unknown
 from jaxrl.core.registry import IF_OWN
 from jaxrl.core.spaces import Spec
-from jaxrl.envs.gymnasium_group import Group, exits_as_error, layers, shared_instance
+from jaxrl.envs.gymnasium_group import Group, exits_as_error, layers, number_in, shared_instance
 from jaxrl.envs.gymnasium_spaces import spec_of
 from jaxrl.envs.hosted import HostEnv, Pool
 from jaxrl.envs.subprocesses import SubprocessGroup, pickled
 
 _MOST_ENVS = 2**16  # on one host; each is a Python object, and they step one after another
+_SECONDS_TO_PROBE = 5.0
 
 # What a wrapper calls its running statistics, and the setting that keeps such with the policy.
 _STATISTICS = {"obs_rms": "normalize_observations", "return_rms": "normalize_returns"}
@@ -60,7 +62,19 @@ class GymnasiumEnv(HostEnv):
             group = SubprocessGroup(self._pickled, len(seeds), self._num_workers)
         else:
             group = Group(self._build_rendering if self.render_mode else self._build, len(seeds))
-        return _Pool(group, self.spec, seeds)
+        return _Pool(group, self.spec, seeds, self.logged)
+
+    def info_numbers(self) -> list[str] | None:
+        """Some are given only at an episode's end, so this plays one at random."""
+        with contextlib.closing(self._sample()) as env, exits_as_error():
+            env.reset(seed=0)
+            env.action_space.seed(0)
+            deadline = time.monotonic() + _SECONDS_TO_PROBE
+            while time.monotonic() < deadline:
+                *_, terminated, truncated, info = env.step(env.action_space.sample())
+                if terminated or truncated:
+                    return [name for name in info if number_in(info, name) is not None]
+        return None
 
     def _sample(self) -> gymnasium.Env:
         try:
@@ -89,19 +103,22 @@ class GymnasiumEnv(HostEnv):
 
 
 class _Pool(Pool):
-    def __init__(self, group: Any, spec: Spec, seeds: list[int]) -> None:
-        super().__init__(group, spec, len(seeds))
+    def __init__(self, group: Any, spec: Spec, seeds: list[int], logged: tuple[str, ...]) -> None:
+        super().__init__(group, spec, len(seeds), logged)
         self._seeds = seeds
 
     def reseed(self, seeds: list[int]) -> None:
         self._seeds = seeds
 
-    def _reset(self) -> tuple[list[np.ndarray], None]:
-        return self.vector.reset(self._seeds), None
+    def _reset(self) -> tuple[list[np.ndarray], Any]:
+        return self.vector.reset(self._seeds), dict.fromkeys(
+            self._logged, np.zeros(len(self._seeds))
+        )
 
     def _step(self, actions: list[np.ndarray]) -> tuple[Any, ...]:
-        arrays, signals = self.vector.step(actions, self._restarts)
-        return arrays, signals[:, 0], signals[:, 1] != 0, signals[:, 2] != 0, None
+        arrays, signals = self.vector.step(actions, self._restarts, self._logged)
+        info = dict(zip(self._logged, signals.T[3:], strict=True))
+        return arrays, signals[:, 0], signals[:, 1] != 0, signals[:, 2] != 0, info
 
 
 def _warn_of_statistics(env: gymnasium.Env) -> None:

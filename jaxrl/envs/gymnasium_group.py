@@ -6,7 +6,9 @@ observations only after all have stepped, when a shared buffer holds just the la
 
 import contextlib
 import copy
+import warnings
 from collections.abc import Callable, Iterator, Sequence
+from numbers import Real
 from typing import Any
 
 import gymnasium
@@ -50,9 +52,14 @@ class Group:
                 self._write(batch, index, env.reset(seed=seed)[0])
         return batch
 
-    def step(self, actions: Arrays, restarts: np.ndarray) -> tuple[Arrays, np.ndarray]:
-        """Observations, and rows of reward, terminated and truncated. `restarts` reset instead."""
-        batch, signals = self._blank(), np.zeros((len(self.envs), 3))
+    def step(
+        self, actions: Arrays, restarts: np.ndarray, logged: Sequence[str] = ()
+    ) -> tuple[Arrays, np.ndarray]:
+        """Observations, and rows of reward, terminated, truncated and, at an end, what is `logged`.
+
+        The environments of `restarts` reset instead.
+        """
+        batch, signals = self._blank(), np.zeros((len(self.envs), 3 + len(logged)))
         actions = [_as_member(space, x) for (_, space), x in zip(self._done, actions, strict=True)]
         with exits_as_error():
             for index, env in enumerate(self.envs):
@@ -60,7 +67,9 @@ class Group:
                     observation, _ = env.reset()
                 else:
                     result = env.step(_action(self._action_space, iter(actions), index))
-                    observation, signals[index] = result[0], _signals(result)
+                    observation, signals[index, :3] = result[0], _signals(result)
+                    if logged and signals[index, 1:3].any():
+                        signals[index, 3:] = [_logged(result[4], name) for name in logged]
                 self._write(batch, index, observation)
         return batch, signals
 
@@ -163,6 +172,21 @@ def _signals(result: Any) -> tuple[float, bool, bool]:
             "number as the reward, then terminated, truncated and info; sum a reward of several "
             "parts"
         ) from None
+
+
+def number_in(info: Any, name: str) -> float | None:
+    x = np.asarray(info.get(name), object)
+    return float(x.item()) if x.size == 1 and isinstance(x.item(), Real | np.bool_) else None
+
+
+def _logged(info: Any, name: str) -> float:
+    if (number := number_in(info, name)) is None:
+        warnings.warn(
+            f"log_info has {name!r}, but an episode ended without that number in its info, and "
+            "counts as 0; check the name, or have env give it on every episode's last step",
+            stacklevel=1,
+        )
+    return number or 0.0
 
 
 def _reshaped(x: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:

@@ -1,13 +1,14 @@
 """gymnax environments, resetting on the step after an episode ends."""
 
+import copy
 import math
-from typing import Any
+from typing import Any, Self
 
 import jax.numpy as jnp
 from gymnax.environments.environment import Environment
 from jaxtyping import Array, PRNGKeyArray, PyTree
 
-from jaxrl.core.errors import ConfigError, one_line
+from jaxrl.core.errors import ConfigError, one_line, unknown_info
 from jaxrl.core.records import TimeStep
 from jaxrl.core.spaces import Box, Nested, Spec
 from jaxrl.envs.batched import Batched
@@ -39,6 +40,8 @@ def is_plain(env: Any) -> bool:
 class OneGymnax:
     """A gymnax environment as an `Env`. It takes wrappers too, as `env_version = 1` did."""
 
+    logged: tuple[str, ...] = ()
+
     def __init__(self, env: Any, params: Any, version: int, innermost: Any = None) -> None:
         self.env, self.params, self._is_plain = env, params, is_plain(env)
         self._has_horizon = version > 1 and any(
@@ -53,17 +56,24 @@ class OneGymnax:
     def step(self, state: PyTree, action: Array, key: PRNGKeyArray) -> tuple[PyTree, TimeStep]:
         arguments = (key, state, action, self.params)
         if self._is_plain:
-            observation, state, reward, terminated, _ = self.env.step_env(*arguments)
+            observation, state, reward, terminated, info = self.env.step_env(*arguments)
             truncated = self.env.is_truncated(state, self.params)
         else:
             _, state, reward, terminated, truncated, info = self.env.step(*arguments)
             observation = info["final_observation"]
-        return state, self._timestep(observation, reward, terminated, truncated)
+        return state, self._timestep(observation, reward, terminated, truncated, info)
 
-    def _timestep(self, observation: Any, reward: Any, terminated: Any, truncated: Any) -> TimeStep:
+    def _timestep(
+        self, observation: Any, reward: Any, terminated: Any, truncated: Any, info: Any
+    ) -> TimeStep:
+        for name in self.logged:
+            numbers = [key for key, x in info.items() if getattr(x, "size", jnp.isscalar(x)) == 1]
+            if name not in numbers:
+                raise unknown_info(name, numbers)
         terminated, truncated = (jnp.asarray(x, bool).reshape(()) for x in (terminated, truncated))
         terminated = terminated | truncated if self._has_horizon else terminated
-        return TimeStep(plain(observation), reward, False, terminated, truncated)
+        info = {name: info[name] for name in self.logged}
+        return TimeStep(plain(observation), reward, False, terminated, truncated, info=info)
 
 
 class GymnaxEnv(Batched):
@@ -90,3 +100,8 @@ class GymnaxEnv(Batched):
         self._like = state, timestep._replace(observation=stored)
         if passes := _MOST_PASSES.get(type(env).__module__):
             self._step = with_bounded_loops(self._step, passes)  # type: ignore[method-assign]
+
+    def logging(self, names: tuple[str, ...]) -> Self:
+        one = copy.copy(self._one)
+        one.logged = names
+        return type(self)(one, self.spec.version)

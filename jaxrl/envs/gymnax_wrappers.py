@@ -35,8 +35,8 @@ class WrappedEnv(GymnaxEnv):
     ) -> tuple[PyTree, TimeStep]:
         """A wrapper's state lasts through the episodes that gymnax itself starts."""
         opens, no = last & state.has_restarted, jnp.zeros_like(last)
-        opened = TimeStep(state.observation, jnp.float32(no), ~no, no, no)
         stepped = super().step(state, last & ~opens, action, keys, drawn)
+        opened = TimeStep(state.observation, jnp.float32(no), ~no, no, no, info=stepped[1].info)
         return select(opens, self._typed(state._replace(has_restarted=no), opened), stepped)
 
 
@@ -52,13 +52,13 @@ class OneWrapped(OneGymnax):
 
     def step(self, state: PyTree, action: Array, key: PRNGKeyArray) -> tuple[PyTree, TimeStep]:
         arguments = (key, state.wrapped, action, self.params)
-        shown, wrapped, reward, terminated, truncated, _ = self.env.step(*arguments)
+        shown, wrapped, reward, terminated, truncated, told = self.env.step(*arguments)
         final, _, _, *ends, info = self._twin.step(*arguments)
         # If the twin ends too, the end is a wrapper's, and the environment may still be mid-way.
         is_wrappers = jnp.logical_or(*ends).reshape(())
         if self._calls != {"step_env"}:
             final = select(is_wrappers, self._reported(info, shown), plain(final))
-        timestep = self._timestep(final, reward, terminated, truncated)
+        timestep = self._timestep(final, reward, terminated, truncated, told)
         timestep = timestep._replace(
             observation=select(timestep.last, timestep.observation, plain(shown))
         )

@@ -1,11 +1,13 @@
 """Environments that run outside JAX: how to start them, and a running pool of them."""
 
 import abc
-from typing import Any
+import copy
+from typing import Any, Self
 
 import jax
 import numpy as np
 
+from jaxrl.core.errors import unknown_info
 from jaxrl.core.records import TimeStep
 from jaxrl.core.spaces import Spec
 
@@ -13,8 +15,8 @@ from jaxrl.core.spaces import Spec
 class Pool(abc.ABC):
     """`count` environments that step together as `vector`. It never writes an array twice."""
 
-    def __init__(self, vector: Any, spec: Spec, count: int) -> None:
-        self.vector, self.spec = vector, spec
+    def __init__(self, vector: Any, spec: Spec, count: int, logged: tuple[str, ...]) -> None:
+        self.vector, self.spec, self._logged = vector, spec, logged
         self._seen, self._structure = jax.tree.flatten(spec.observation)
         self._shapes = [(count, *x.shape) for x in jax.tree.leaves(spec.action_parts)]
         self._restarts: Any = np.ones(count, bool)
@@ -59,7 +61,11 @@ class Pool(abc.ABC):
         typed = [np.asarray(x, space.dtype) for space, x in zip(self._seen, arrays, strict=True)]
         observation = jax.tree.unflatten(self._structure, typed)
         reward = np.float32(reward)
-        return TimeStep(observation, reward, first, terminated, truncated & ~terminated)
+        timestep = TimeStep(observation, reward, first, terminated, truncated & ~terminated)
+        if not self._logged:
+            return timestep
+        columns = [np.ravel(info[name]) for name in self._logged]
+        return timestep._replace(info=np.stack(columns, -1, dtype=np.float32))
 
 
 class HostEnv(abc.ABC):
@@ -69,11 +75,25 @@ class HostEnv(abc.ABC):
     bytes_per_env: int = 0
     time_limit: int = 0  # if known
     frame_stack: int = 1  # as in `Context`
+    logged: tuple[str, ...] = ()  # the names along the last axis of a timestep's `info`
     render_mode: str | None = None  # for the environments that `open` starts
     renders_what_it_shows = False  # whether a rendering covers just what an image observation does
 
     def check_count(self, count: int) -> None:  # noqa: B027
         """Refuse, if one host cannot run this many."""
+
+    def logging(self, names: tuple[str, ...]) -> Self:
+        known = self.info_numbers()
+        for name in names:
+            if known is not None and name not in known:
+                raise unknown_info(name, known)
+        env = copy.copy(self)
+        env.logged = names
+        return env
+
+    def info_numbers(self) -> list[str] | None:
+        """The names of the single numbers in a last step's `info`, if those can be found out."""
+        return []
 
     @abc.abstractmethod
     def open(self, seeds: list[int]) -> Pool:

@@ -5,12 +5,12 @@ Each library is imported when it is first needed, because each takes seconds.
 
 import functools
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import jax
 
-from jaxrl.core.errors import ConfigError, blaming, unknown
+from jaxrl.core.errors import ConfigError, blaming, unknown, unknown_info
 from jaxrl.core.registry import SUITES
 from jaxrl.envs.batched import Env, OwnEnv
 from jaxrl.envs.gymnax_import import import_gymnax
@@ -54,6 +54,20 @@ def make_env(env: Any, options: Mapping[str, Any], num_workers: int = 0, version
     items: Any = tuple((name, type(value), value) for name, value in options.items())
     is_plain = all(isinstance(x, str | int | float) for x in (env, *options.values()))
     return (_make_cached if is_plain else _make)(env, items, version, suite)
+
+
+def with_info(env: Any, names: Iterable[str]) -> Any:
+    """An adapted `env` that also logs these numbers of its `info`."""
+    added = tuple(sorted(set(names) - set(getattr(env, "logged", ()))))
+    if added and not hasattr(env, "logging"):
+        raise unknown_info(added[0], getattr(env, "logged", ()))
+    return _logging(env, added) if added else env
+
+
+@functools.lru_cache(maxsize=32)
+def _logging(env: Any, names: tuple[str, ...]) -> Any:
+    with jax.core.eval_context():
+        return env.logging(names)
 
 
 def _is_for_gymnasium(env: Any) -> bool:

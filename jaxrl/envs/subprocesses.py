@@ -73,8 +73,10 @@ class SubprocessGroup:
     def reset(self, seeds: list[int]) -> Arrays:
         return _join(self._ask([("reset", ([seeds[i] for i in x],)) for x in self._shares]))
 
-    def step(self, actions: Arrays, restarts: np.ndarray) -> tuple[Arrays, np.ndarray]:
-        requests = [("step", ([x[i] for x in actions], restarts[i])) for i in self._shares]
+    def step(
+        self, actions: Arrays, restarts: np.ndarray, logged: Any = ()
+    ) -> tuple[Arrays, np.ndarray]:
+        requests = [("step", ([x[i] for x in actions], restarts[i], logged)) for i in self._shares]
         arrays, signals = zip(*self._ask(requests), strict=True)
         return _join(arrays), np.concatenate(signals)
 

@@ -1,7 +1,8 @@
 """How far a run has come, and where its log intervals end."""
 
+import copy
 import math
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -48,6 +49,25 @@ class Clock:
         """`plan` within a program. With no `Until`, one test serves all runs under `vmap`."""
         return jnp.asarray(np.diff(self.updates, prepend=0), jnp.int32)[index], None
 
+    def lap(self, updates: Any, step: Any) -> Any:
+        """How many whole runs lie before this position. `train` can go on past the end."""
+        return updates // int(self.updates[-1])
+
+    def plan_part(
+        self, index: Array, updates: Array, counted: Any, lap: Array, until_step: Any
+    ) -> tuple[Array, Any]:
+        """`plan_interval`, from any position of any lap, and perhaps not to its end."""
+        end = jnp.asarray(self.updates, jnp.int32)[index] + lap * int(self.updates[-1])
+        if until_step is not None:
+            whole, rest = divmod(until_step, np.uint32(self._per_update))
+            end = jnp.minimum(end.astype(jnp.uint32), whole + (rest > 0)).astype(jnp.int32)
+        return end - updates, None
+
+    def in_lap(self, lap: int) -> Self:
+        later = copy.copy(self)
+        later.updates, later.steps = (x + lap * x[-1] for x in (self.updates, self.steps))
+        return later
+
     def start(self) -> Any:
         return None
 
@@ -78,9 +98,20 @@ class CountingClock(Clock):
         return int(self.updates[index]) - updates, Until(np.uint32(min(self.steps[index], pause)))
 
     def plan_interval(self, index: Array, updates: Array, counted: Any) -> tuple[Array, Any]:
+        return self.plan_part(index, updates, counted, jnp.int32(0), None)
+
+    def lap(self, updates: Any, step: Any) -> Any:
+        by_steps = step // np.uint32(self.steps[-1])
+        return jnp.maximum(super().lap(updates, step), jnp.int32(by_steps))
+
+    def plan_part(
+        self, index: Array, updates: Array, counted: Any, lap: Array, until_step: Any
+    ) -> tuple[Array, Any]:
         """One long episode can pass the ends of several intervals."""
-        end = jnp.asarray(self.steps.astype(np.uint32))[index]
-        count = jnp.asarray(self.updates, jnp.int32)[index] - updates
+        ends = self.steps.astype(np.uint32)
+        end = jnp.asarray(ends)[index] + lap.astype(jnp.uint32) * ends[-1]
+        end = end if until_step is None else jnp.minimum(end, until_step)
+        count, _ = super().plan_part(index, updates, counted, lap, None)
         return jnp.where(counted < end, count, 0), Until(end)
 
     def start(self) -> Any:

@@ -6,11 +6,13 @@ A shape cannot wait for lowering, so these follow the devices that JAX would run
 import jax
 
 from jaxrl.core.config_parts import NetworkConfig, TorsoConfig
+from jaxrl.kernels.convolution import has_native_form
 from jaxrl.kernels.forms import is_for_cpu
 
 # A constant, and not a share of the device's memory, so that a run rounds alike on every card.
 _MOST_ACTIVATION_BYTES = 4 * 2**30
 
+_NATIVE_FRAMES = {"nature_cnn": 128, "impala_cnn": 32}  # Each call first transforms its weights.
 _FRAMES_IN_CACHE = {"nature_cnn": 64, "impala_cnn": 8, "maze_cnn": 200}
 _ATTENTION_FRAMES = 32  # at the published width
 _RUNS_PER_CORE = 8
@@ -23,6 +25,10 @@ def microbatch_size(config: TorsoConfig, bytes_per_row: int) -> int:
     most = _MOST_ACTIVATION_BYTES // max(bytes_per_row, 1)
     if is_for_cpu() and isinstance(config, NetworkConfig) and config.network == "attention":
         most = min(most, _ATTENTION_FRAMES * 128**2 // config.attention_width**2)
+    elif (
+        config.network in _NATIVE_FRAMES and config.compute_dtype == "float32" and has_native_form()
+    ):
+        most = min(most, _NATIVE_FRAMES[config.network])
     elif is_for_cpu():
         most = min(most, _FRAMES_IN_CACHE.get(config.network, most))
     return max(most, 1)

@@ -198,7 +198,8 @@ def descent(
     def rate(count: int) -> float:
         if steady_rate is not None:
             return steady_rate
-        progress = count * every / config.num_gradient_steps if config.anneal_learning_rate else 0
+        total = config.num_gradient_steps  # A run that goes on past its end anneals again.
+        progress = count * every % total / total if config.anneal_learning_rate else 0
         return config.learning_rate * (1 - progress)
 
     if weight_decay is not None and config.optimizer == "adam":

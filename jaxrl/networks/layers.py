@@ -58,4 +58,6 @@ class Conv(nn.Module):
         bias = self.param("bias", nn.initializers.zeros, (self.features,), jnp.float32)
         dtype = x.dtype if jnp.issubdtype(x.dtype, jnp.floating) else jnp.float32
         x, kernel, bias = (array.astype(dtype) for array in (x, kernel, bias))
-        return convolve(Layer(self.stride, self.padding, self.rectifies, self.pools), x, kernel, bias)
+        return convolve(
+            Layer(self.stride, self.padding, self.rectifies, self.pools), x, kernel, bias
+        )

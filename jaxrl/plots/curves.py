@@ -1,6 +1,7 @@
 """Reading learning curves from run folders, live ones too, and naming what differs among them."""
 
 import dataclasses
+import math
 import os
 import re
 import warnings
@@ -9,6 +10,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from jaxrl.core.config_parts import ActorCriticConfig
 from jaxrl.core.config_text import config_class, corrections
 from jaxrl.core.errors import ConfigError
@@ -16,21 +19,29 @@ from jaxrl.core.registry import ALGORITHMS
 from jaxrl.core.text import assignments, plain
 from jaxrl.plots.tables import Curve, read_table
 from jaxrl.store.folder import read_fields, read_info
+from jaxrl.store.outcomes import Outcome, read_outcome
 from jaxrl.store.paths import as_folder, names_in
 
 _NO_DIFFERENCE = {"seed", "num_logs", "num_devices", "num_env_workers", "format_version"}
+_NO_DIFFERENCE |= {"num_actor_devices", "num_actor_threads", "log_info"}
 _DEEPEST = 3
 
 
 @dataclasses.dataclass
-class Run:
+class StoredRun:
+    """What a run folder has logged. `curves` has each metric's steps and finite values."""
+
+    run_dir: Path
     env: str
-    settings: dict[str, Any]
-    curves: dict[str, Curve]
+    settings: dict[str, Any] = dataclasses.field(repr=False)
+    curves: dict[str, Curve] = dataclasses.field(repr=False)
+    diverged_at: int | None = None  # known for the members of a sweep
     label: str = ""
+    varied: dict[str, Any] = dataclasses.field(default_factory=dict)  # among its algorithm's runs
+    group: str = ""  # the label that it was given, or else its algorithm
 
 
-def read_runs(runs: Any) -> list[Run]:
+def read_runs(runs: Any) -> list[StoredRun]:
     """From a folder, a list of them, or a dict of either by label. A folder may hold many runs."""
     found = []
     for label, given in runs.items() if isinstance(runs, Mapping) else [("", runs)]:
@@ -59,10 +70,14 @@ def _run_folders(folder: Path, depth: int) -> list[Path]:
     return [run for name in names for run in _run_folders(folder / name, depth - 1)]
 
 
-def _read(folder: Path, label: str) -> Run | None:
+def _read(folder: Path, label: str) -> StoredRun | None:
     curves = read_table(folder / "evaluations.csv") | read_table(folder / "metrics.csv")
-    if not curves:
+    score, diverged_at = read_outcome(folder) or Outcome()
+    if not curves and diverged_at is None:
         return None
+    if curves and math.isfinite(score):
+        end = max(steps.max(initial=0) for steps, _ in curves.values())
+        curves.setdefault("score", (np.array([end]), np.array([score])))
     info = read_info(folder)
     stored = read_fields(folder, info)
     is_built_in = stored["algorithm"] in ALGORITHMS.reserved
@@ -74,7 +89,8 @@ def _read(folder: Path, label: str) -> Run | None:
     settings |= {name: "own" for name in info.own if name != "env"}
     if info.init_from:
         settings["init_from"] = _without_seed(info.init_from)
-    return Run("your env" if "env" in info.own else plain(settings["env"]), settings, curves, label)
+    env = "your env" if "env" in info.own else plain(settings["env"])
+    return StoredRun(folder, env, settings, curves, diverged_at, label)
 
 
 def _without_seed(source: str) -> str:
@@ -82,23 +98,23 @@ def _without_seed(source: str) -> str:
     return re.sub(r",?seed=\d+$", "", source).rstrip("/")
 
 
-def _label(runs: list[Run]) -> None:
+def _label(runs: list[StoredRun]) -> None:
     """By algorithm, and by the settings that differ among its runs on any one environment."""
-    unnamed, peers = [run for run in runs if not run.label], defaultdict(list)
+    peers = defaultdict(list)
     differing: dict[Any, set[str]] = defaultdict(set)
-    for run in unnamed:
-        peers[run.settings.get("algorithm"), run.env].append(run.settings)
-    for (algorithm, _), group in peers.items():
+    for run in runs:
+        run.group = run.label or plain(run.settings.get("algorithm"))
+        peers[run.group, run.env].append(run.settings)
+    for (owner, _), group in peers.items():
         stored = set().union(*group) - _NO_DIFFERENCE
-        differing[algorithm].update(
+        differing[owner].update(
             name for name in stored if len({plain(x.get(name)) for x in group}) > 1
         )
-    sources = [x for run in unnamed if (x := run.settings.get("init_from"))]
+    sources = [x for run in runs if (x := run.settings.get("init_from"))]
     names = {x: os.path.basename(x) for x in sources}
     names = names if len(set(names.values())) == len(names) else {x: x for x in sources}
-    for run in unnamed:
-        algorithm = run.settings.get("algorithm")
-        shown = {n: run.settings.get(n, "default") for n in sorted(differing[algorithm])}
-        if "init_from" in shown:
-            shown["init_from"] = names.get(run.settings.get("init_from"), "none")
-        run.label = " ".join([plain(algorithm), *assignments(shown)])
+    for run in runs:
+        run.varied = {n: run.settings.get(n, "default") for n in sorted(differing[run.group])}
+        if "init_from" in run.varied:
+            run.varied["init_from"] = names.get(run.settings.get("init_from"), "none")
+        run.label = run.label or " ".join([run.group, *assignments(run.varied)])

@@ -3,17 +3,17 @@
 import math
 import os
 import textwrap
-import warnings
 from typing import Any
 
 import numpy as np
 
-from jaxrl.core.errors import ConfigError, unknown
+from jaxrl.core.errors import ConfigError
 from jaxrl.core.settings import checked
 from jaxrl.core.text import plain
-from jaxrl.plots import statistics
-from jaxrl.plots.curves import Run, read_runs
+from jaxrl.plots import comparisons, statistics
+from jaxrl.plots.curves import StoredRun
 from jaxrl.plots.figures import figure_file, styled, write_figure
+from jaxrl.plots.results import Results, gather
 from jaxrl.plots.tables import Curve, column_name
 
 _POINTS, _MOST_LABELS = 200, 20
@@ -29,49 +29,58 @@ def plot(
     metric: str = "episode_return",
     smooth: int = 1,
     aggregate: bool | None = None,
+    best: bool = False,
+    normalize: Any = None,
+    until_step: int | None = None,
+    profile: bool = False,
+    improvement: bool = False,
 ) -> Any:
     """Draw `metric` for run or sweep folders, and return the Matplotlib figure.
 
     `runs` is a folder, a list of them, or a dict of either by label. Runs that differ only in their
     seed share a curve with a 95% band. `smooth` averages that many rows. `aggregate` adds the mean
     normalised score and the interquartile mean, as is the default for the returns of several
-    environments. `output` is a PNG, PDF or SVG file.
+    environments. `profile` adds performance profiles, and `improvement` the probability that each
+    curve's runs beat each other's. `output` is a PNG, PDF or SVG file. `best`, `normalize` and
+    `until_step` are as in `load_results`.
     """
-    metric, smooth = checked("metric", metric, str), checked("smooth", smooth, int, at_least=1)
-    file = figure_file(output)
-    found = read_runs(runs)
-    tables = {split: _table(found, split + metric, smooth) for split in _SPLITS}
-    if not (envs := list(tables[""])):
-        known = dict.fromkeys(name for run in found for name in run.curves)
-        if column_name(metric) in known:
-            raise ConfigError(f"{metric} has no value yet in these runs; wait for an episode's end")
-        raise unknown("metric", metric, known)
-    labels = list(dict.fromkeys(label for by_label in tables[""].values() for label in by_label))
+    smooth, file = checked("smooth", smooth, int, at_least=1), figure_file(output)
+    results = gather(runs, metric, best, normalize, until_step)
+    metric, envs, labels = results.metric, results.envs, results.labels
+    tables = {split: _table(results.runs, split + metric, smooth) for split in _SPLITS}
     if len(labels) > _MOST_LABELS:
         raise ConfigError(
             f"runs have {len(labels)} different settings, and a figure can show {_MOST_LABELS}; "
-            "name fewer folders"
+            "name fewer folders, or draw only the best"
         )
     if aggregate is None:
         aggregate = len(envs) > 1 and metric.endswith("episode_return")
+    whole = results.whole_labels() if aggregate or profile or improvement else []
+    if improvement and len(whole) < 2:
+        raise ConfigError("improvement compares curves that have every env; give it at least two")
 
     with styled() as pyplot:
-        figure, panels = _grid(pyplot, len(envs) + 2 * aggregate, len(labels))
-        palette = pyplot.get_cmap("tab20").colors
+        count = len(envs) + 2 * aggregate + bool(profile) + bool(improvement)
+        figure, panels = _grid(pyplot, count, len(labels))
+        palette, spare = pyplot.get_cmap("tab20").colors, iter(panels[len(envs) :])
         colours = dict(zip(labels, palette[::2] + palette[1::2], strict=False))
         for env, panel in zip(envs, panels, strict=False):
             _draw_env(panel, {split: x.get(env, {}) for split, x in tables.items()}, colours)
             panel.set(title=env.removeprefix("envpool:"), ylabel=plain(metric).replace("_", " "))
+        shown = {label: colours[label] for label in whole}
         if aggregate:
-            raw = {split: _table(found, split + metric, 1) for split in _SPLITS}
-            _draw_aggregates(panels[-2], panels[-1], tables, raw, colours, metric)
+            _draw_aggregates(next(spare), next(spare), tables, results, shown)
+        if profile:
+            comparisons.draw_profiles(next(spare), results, shown)
+        if improvement:
+            comparisons.draw_improvements(next(spare), results, shown)
         _draw_legend(figure, tables, colours)
         write_figure(figure, file)
     pyplot.close(figure)
     return figure
 
 
-def _table(runs: list[Run], metric: str, smooth: int) -> Table:
+def _table(runs: list[StoredRun], metric: str, smooth: int) -> Table:
     table: Table = {}
     for run in runs:
         steps, values = run.curves.get(column_name(metric), ((), ()))
@@ -128,20 +137,16 @@ def _draw_aggregates(
     over_time: Any,
     at_end: Any,
     tables: dict[str, Table],
-    raw: dict[str, Table],
+    results: Results,
     colours: dict[str, Any],
-    metric: str,
 ) -> None:
-    """Smoothing changes only the curve. The scale and the final scores are from the `raw` rows."""
-    ranges, scale = _ranges(raw[""], metric)
-    if partial := [x for x in colours if any(x not in tables[""][env] for env in ranges)]:
-        warnings.warn(f"the aggregates leave out {partial}, which lack some env", stacklevel=3)
-    estimates = []
+    """Smoothing changes only the curve. The scale and the final scores are from the raw rows."""
+    ranges, scale, estimates = results.ranges, results.scale, []
     for label, colour in colours.items():
         for split, table in tables.items():
             if any(label not in table.get(env, ()) for env in ranges):
                 continue
-            tasks, rows = (_scaled(x, label, ranges) for x in (table, raw[split]))
+            tasks = _scaled(table, label, ranges)
             start, end = (
                 pick(steps[index] for task in tasks for steps, _ in task)
                 for pick, index in ((max, 0), (min, -1))
@@ -149,18 +154,11 @@ def _draw_aggregates(
             steps = np.unique(np.linspace(min(start, end), end, _POINTS))
             band = statistics.mean_over_tasks([_on(steps, task) for task in tasks])
             _draw_band(over_time, steps, band, colour, split)
-            finals = [[y[x > 0.9 * x[-1]].mean() for x, y in task] for task in rows]
-            estimates.append((statistics.interquartile_mean(finals), colour, split))
-    for row, ((value, low, high), colour, split) in enumerate(estimates):
-        at_end.plot([low, high], [-row] * 2, _SPLITS[split][1], color=colour, linewidth=2)
-        at_end.plot(value, -row, "o", color=colour)
-        text = f"{value:.3g} ({low:.3g} to {high:.3g})"
-        where = at_end.get_yaxis_transform()
-        at_end.text(0.02, 0.2 - row, text, transform=where, color=colour, fontsize=8)
+            finals = results.scores(label, normalized=True, metric=split + results.metric)
+            estimates.append(("", statistics.interquartile_mean(finals), colour, _SPLITS[split][1]))
+    comparisons.draw_intervals(at_end, estimates)
     over_time.set(title="Mean over environments", ylabel=scale)
-    at_end.set(title="Final interquartile mean", xlabel=scale, yticks=[])
-    at_end.locator_params(axis="x", nbins=4)
-    at_end.set_ylim(0.5 - len(estimates), 0.8)
+    at_end.set(title="Final interquartile mean", xlabel=scale)
 
 
 def _scaled(table: Table, label: str, ranges: dict[str, Any]) -> list[list[Curve]]:
@@ -168,20 +166,6 @@ def _scaled(table: Table, label: str, ranges: dict[str, Any]) -> list[list[Curve
         [(steps, (values - low) / (high - low)) for steps, values in table[env][label]]
         for env, (low, high) in ranges.items()
     ]
-
-
-def _ranges(table: Table, metric: str) -> tuple[dict[str, Any], str]:
-    """The values that count as 0 and 1 in each environment, and that scale's name."""
-    published = {env: statistics.procgen_range(env) for env in table}
-    if metric.endswith("episode_return") and all(published.values()):
-        return published, "Procgen's normalised score"
-    if len(table) == 1:
-        return dict.fromkeys(table, (0, 1)), plain(metric).replace("_", " ")
-    ranges = {}
-    for env, by_label in table.items():
-        values = np.concatenate([y for curves in by_label.values() for _, y in curves])
-        ranges[env] = (values.min(), values.min() + (np.ptp(values) or 1))
-    return ranges, "share of the range seen"
 
 
 def _draw_legend(figure: Any, tables: dict[str, Table], colours: dict[str, Any]) -> None:

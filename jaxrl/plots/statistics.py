@@ -1,6 +1,5 @@
 """Summaries over seeds and tasks, with 95% intervals."""
 
-import re
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -10,26 +9,6 @@ from scipy.special import stdtrit
 from jaxrl.core.errors import ConfigError
 
 _RESAMPLES = 2000
-
-# The least and greatest returns in easy and then in hard mode, as in OpenAI's train-procgen.
-_PROCGEN = {
-    "Bigfish": (1, 40, 0, 40),
-    "Bossfight": (0.5, 13, 0.5, 13),
-    "Caveflyer": (3.5, 12, 2, 13.4),
-    "Chaser": (0.5, 13, 0.5, 14.2),
-    "Climber": (2, 12.6, 1, 12.6),
-    "Coinrun": (5, 10, 5, 10),
-    "Dodgeball": (1.5, 19, 1.5, 19),
-    "Fruitbot": (-1.5, 32.4, -0.5, 27.2),
-    "Heist": (3.5, 10, 2, 10),
-    "Jumper": (1, 10, 1, 10),
-    "Leaper": (1.5, 10, 1.5, 10),
-    "Maze": (5, 10, 4, 10),
-    "Miner": (1.5, 13, 1.5, 20),
-    "Ninja": (3.5, 10, 2, 10),
-    "Plunder": (4.5, 30, 3, 30),
-    "Starpilot": (2.5, 64, 1.5, 35),
-}
 
 
 class Interval(NamedTuple):
@@ -46,17 +25,38 @@ def interquartile_mean(scores: Sequence[Any]) -> Interval:
     The interval is from a stratified bootstrap, which draws each task's runs again separately
     (Agarwal et al., 2021). Its seed is fixed, so the same scores give the same interval.
     """
-    tasks = [np.asarray(task, float) for task in scores]
-    if not tasks or not all(x.ndim == 1 and x.size and np.isfinite(x).all() for x in tasks):
-        raise ConfigError(
-            "scores must hold one list of finite numbers per task; for one task, pass [scores]"
-        )
 
     def middle_half(tasks: list[np.ndarray]) -> np.ndarray:
         ordered = np.sort(np.concatenate(tasks))
         return ordered[len(ordered) // 4 : len(ordered) - len(ordered) // 4].mean()
 
-    return Interval(*map(float, _bootstrap(middle_half, tasks)))
+    return Interval(*map(float, _bootstrap(middle_half, _tasks(scores))))
+
+
+def performance_profile(scores: Sequence[Any], thresholds: Any) -> Interval:
+    """For each threshold, the share of runs that score above it, with every task weighing alike.
+
+    `scores` and the interval are as in `interquartile_mean`.
+    """
+    return mean_over_tasks([task[:, None] > np.ravel(thresholds) for task in _tasks(scores)])
+
+
+def probability_of_improvement(scores: Sequence[Any], others: Sequence[Any]) -> Interval:
+    """The chance that a run of `scores` beats one of `others` on a random task. A tie counts half.
+
+    Each holds one list of runs' scores per task, for the same tasks in the same order.
+    """
+    ours, theirs = _tasks(scores), _tasks(others)
+    if len(ours) != len(theirs):
+        raise ConfigError(
+            f"scores has {len(ours)} tasks and others {len(theirs)}; give both the same"
+        )
+
+    def chance(tasks: list[np.ndarray]) -> Any:
+        pairs = zip(tasks[: len(ours)], tasks[len(ours) :], strict=True)
+        return np.mean([(np.sign(x[:, None] - y).mean() + 1) / 2 for x, y in pairs])
+
+    return Interval(*map(float, _bootstrap(chance, ours + theirs)))
 
 
 def mean_over_tasks(tasks: list[np.ndarray]) -> Interval:
@@ -74,11 +74,13 @@ def mean_over_runs(runs: np.ndarray) -> Interval:
     return Interval(mean, mean - margin, mean + margin)
 
 
-def procgen_range(env: str) -> tuple[float, float] | None:
-    match = re.fullmatch(r"envpool:(\w+)(Easy|Hard)-v0", env)
-    if not match or match[1] not in _PROCGEN:
-        return None
-    return _PROCGEN[match[1]][:2] if match[2] == "Easy" else _PROCGEN[match[1]][2:]
+def _tasks(scores: Sequence[Any]) -> list[np.ndarray]:
+    tasks = [np.asarray(task, float) for task in scores]
+    if not tasks or not all(x.ndim == 1 and x.size and np.isfinite(x).all() for x in tasks):
+        raise ConfigError(
+            "scores must hold one list of finite numbers per task; for one task, pass [scores]"
+        )
+    return tasks
 
 
 def _bootstrap(statistic: Callable[..., np.ndarray], tasks: list[np.ndarray]) -> Interval:

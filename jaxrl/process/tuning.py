@@ -48,14 +48,15 @@ def tune_cpu(config: RunConfig | ConfigSource, *, num_runs: int = 1) -> None:
     if will_use_accelerator():
         return
     num_hosts = distributed.global_state.num_processes
-    num_devices = max(settings.num_devices // num_hosts, min(num_runs, usable_cores()))
+    in_all = settings.num_devices + settings.num_actor_devices
+    num_devices = max(in_all // num_hosts, min(num_runs, usable_cores()))
     if num_devices > max(_MOST_DEVICES, usable_cores()):
         raise ConfigError(
             f"num_devices = {settings.num_devices}, but a CPU stands in for at most "
             f"{_MOST_DEVICES}; lower it, or use `jaxrl check` to try a job for a pod"
         )
     is_mlp = getattr(settings, "network", "") == "mlp"
-    is_small = is_mlp and settings.minibatch_size * widest_layer(settings) ** 2 <= _SMALL_LAYER
+    is_small = is_mlp and settings.minibatch_size * _widest_layer(settings) ** 2 <= _SMALL_LAYER
     # With one thread, a host environment's actor would wait for the learner.
     is_small &= not (settings.policy_lag and is_on_host(settings.env))
 
@@ -85,7 +86,13 @@ def tune_cpu(config: RunConfig | ConfigSource, *, num_runs: int = 1) -> None:
         _keep_freed_memory()
 
 
-def widest_layer(config: RunConfig) -> int:
+def tune_cpu_for(configs: list[RunConfig], num_runs: int) -> None:
+    """For the largest of several configs."""
+    largest = max(configs, key=lambda x: (x.num_devices + x.num_actor_devices, _widest_layer(x)))
+    tune_cpu(largest, num_runs=1 if is_on_host(largest.env) else num_runs)
+
+
+def _widest_layer(config: RunConfig) -> int:
     names = ("hidden_sizes", "critic_sizes", "head_sizes")
     return max((size for name in names for size in getattr(config, name, ())), default=1)
 

@@ -16,7 +16,7 @@ from jaxrl.core.config import RunConfig
 from jaxrl.core.records import Context, Metrics, Packed, Result, Trajectory
 from jaxrl.feeds.clocks import Until
 from jaxrl.feeds.feed import Actors, Collected, EpisodeTotals
-from jaxrl.learning.algorithm import build_algorithm
+from jaxrl.learning.scheduling import Scheduled
 from jaxrl.networks.policy import Policy
 from jaxrl.ops.masking import masked, sum_devices
 from jaxrl.runners import devices
@@ -99,7 +99,8 @@ class Runner(abc.ABC):
             self.mesh = mesh or devices.make_mesh(config.num_devices)
             context = context._replace(axis_name=devices.AXIS)
         self.context, self.axis_name = context, context.axis_name
-        self.algorithm = build_algorithm(config, context)
+        self._scheduled = Scheduled(config, context)
+        self.algorithm = self._scheduled.algorithm
         self.clock = self.algorithm.feed.clock(config)
         self.num_test_envs = config.test_group_size if envs.test else 0
         self._player = player_of(config, self.algorithm, compiled_form(envs.train))
@@ -107,8 +108,8 @@ class Runner(abc.ABC):
         self._learn = jax.jit(self._learn, inline=True)  # type: ignore[method-assign]
 
     @abc.abstractmethod
-    def train(self, key: PRNGKeyArray) -> Result:
-        """The whole run."""
+    def train(self, key: PRNGKeyArray, state: Any = None, until_step: Any = None) -> Result:
+        """The whole run, or the part of it from `state` and up to `until_step`."""
 
     @abc.abstractmethod
     def running(self, state: RunState) -> AbstractContextManager[Advance]:
@@ -201,12 +202,21 @@ class Runner(abc.ABC):
         )
         trajectory = jax.eval_shape(self.collect, state, state.actors).trajectory
         stored = self.algorithm.feed.init(trajectory)
-        *_, metrics = jax.eval_shape(self._learn, learner, stored, trajectory, origin, zero)
+        *_, metrics = jax.eval_shape(self._learn, learner, stored, trajectory, *self._when(state))
         state = state._replace(summary=nothing(metrics.names, self.envs.train), stored=stored)
         return state._replace(actors=None, test_actors=None) if self.is_on_host else state
 
+    def _when(self, state: RunState) -> tuple[Origin, Array, Array]:
+        return state.origin, state.updates, self.step(state).astype(jnp.float32)
+
     def _learn(
-        self, learner: Any, stored: Any, trajectory: Trajectory, origin: Origin, update: Array
+        self,
+        learner: Any,
+        stored: Any,
+        trajectory: Trajectory,
+        origin: Origin,
+        update: Array,
+        step: Array,
     ) -> tuple[Any, Any, Packed]:
         @partial(jax.jit, inline=True)  # traced once, however often the feed asks
         def learn(learner: Any, batch: Any, key: PRNGKeyArray) -> tuple[Any, Packed, Any]:
@@ -216,8 +226,11 @@ class Runner(abc.ABC):
             )
             return learner, Packed.of(metrics), priority
 
-        algorithm, key = self.algorithm, key_at(origin, LEARN, self._device_index(), update)
+        algorithm, values = self._scheduled.at(step)
+        key = key_at(origin, LEARN, self._device_index(), update)
         learner, stored, metrics = algorithm.feed.serve(learn, learner, stored, trajectory, key)
+        if values:
+            metrics = metrics.joined(Packed.of({f"schedule/{n}": x for n, x in values.items()}))
         params = algorithm.actor.observe(learner.params, trajectory)
         return learner._replace(params=params), stored, metrics
 
@@ -225,7 +238,7 @@ class Runner(abc.ABC):
         self, state: RunState, trajectory: Trajectory, totals: EpisodeTotals, test: Any
     ) -> RunState:
         learner, stored, metrics = self._learn(
-            state.learner, state.stored, trajectory, state.origin, state.updates
+            state.learner, state.stored, trajectory, *self._when(state)
         )
         updates, total = state.updates + 1, self._summed(totals)
         diverges = (state.diverged_at == 0) & ~jnp.isfinite(metrics.unpack()["loss"])

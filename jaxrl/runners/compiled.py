@@ -18,6 +18,7 @@ from jaxrl.runners import base
 from jaxrl.runners.base import LAYOUT, Advanced, Program, RunState
 from jaxrl.runners.devices import SHARED, per_device
 from jaxrl.runners.playing import player_of
+from jaxrl.runners.streams import origin_of
 
 _ADVANCE_LAYOUT = (LAYOUT, SHARED, SHARED, SHARED)
 
@@ -32,14 +33,21 @@ class CompiledRunner(base.Runner):
         advance = per_device(self._advance, self.mesh, _ADVANCE_LAYOUT, LAYOUT)
         return advance(state, updates, new_interval, until)
 
-    def train(self, key: PRNGKeyArray) -> Result:
+    def train(self, key: PRNGKeyArray, state: Any = None, until_step: Any = None) -> Result:
+        plan: Any = self.clock.plan_interval
+        is_whole = state is None and until_step is None
+        state = self.init(key) if state is None else state._replace(origin=origin_of(key))
+        if not is_whole:
+            lap = self.clock.lap(state.updates, state.steps)
+            plan = partial(self.clock.plan_part, lap=lap, until_step=until_step)
+
         def interval(state: RunState, index: Array) -> tuple[RunState, Any]:
-            count, until = self.clock.plan_interval(index, state.updates, state.steps)
+            count, until = plan(index, state.updates, state.steps)
             state = self.advance(state, count, jnp.array(True), until)
             return state, (self.step(state), state.logged)
 
         intervals = jnp.arange(len(self.clock.updates))
-        state, (step, logged) = lax.scan(interval, self.init(key), intervals)
+        state, (step, logged) = lax.scan(interval, state, intervals)
         summary, test_summary, running = jax.tree.map(jnp.transpose, logged)
         metrics = {"step": step, **base.report(summary, test_summary, running, jnp)}
         return Result(self.policy(state.learner.params), state, metrics)

@@ -11,6 +11,7 @@ from jax import lax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import PRNGKeyArray, PyTree
 
+from jaxrl.core.config import RunConfig
 from jaxrl.core.errors import ConfigError
 from jaxrl.core.records import is_key
 from jaxrl.kernels.sizes import runs_at_once
@@ -35,6 +36,19 @@ def make_mesh(num_devices: int) -> Mesh:
             f"{[len(own) for own in by_host]} devices; set it to {hosts * min(map(len, by_host))}"
         )
     return Mesh(np.array([d for own in by_host for d in own[: num_devices // hosts]]), (AXIS,))
+
+
+def actor_devices(config: RunConfig, learning: list[Any], hosts: int) -> list[Any]:
+    """This host's share of `num_actor_devices`, from those that are not `learning`."""
+    free = [device for device in jax.local_devices() if device not in learning]
+    count, rest = divmod(config.num_actor_devices, hosts)
+    if rest or count > len(free):
+        raise ConfigError(
+            f"num_actor_devices = {config.num_actor_devices} must be shared equally by {hosts} "
+            f"host(s), and num_devices = {config.num_devices} leaves this one {len(free)}; lower "
+            "either, or on a CPU call jaxrl.tune_cpu(config) before anything else uses JAX"
+        )
+    return free[:count]
 
 
 def per_device(function: Callable[..., Any], mesh: Mesh | None, inputs: Any, outputs: Any) -> Any:

@@ -2,7 +2,8 @@
 
 import contextlib
 import copy
-from collections.abc import Iterator, Mapping
+import math
+from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
 from typing import Any, Self
 
@@ -14,12 +15,19 @@ from jax.sharding import NamedSharding
 from jaxtyping import PyTree
 
 from jaxrl.core.config import RunConfig
+from jaxrl.core.records import is_key
 from jaxrl.core.tracing import with_traced
 from jaxrl.feeds.clocks import Until
 from jaxrl.runners import devices
 from jaxrl.runners.base import Advance, Advanced, Runner, RunState
 from jaxrl.runners.compiled import CompiledRunner
 from jaxrl.runners.memory import memory_per_device
+
+
+def can_be_mapped(runner: Runner, members: Iterable[RunConfig]) -> bool:
+    """Whether these runs can be one program, and are at the same step after each update."""
+    is_regular = runner.clock.is_steady and all(x.stop_at_return == math.inf for x in members)
+    return is_regular and not runner.is_on_host and runner.mesh is None
 
 
 class MappedRunner(CompiledRunner):
@@ -58,8 +66,13 @@ class MappedRunner(CompiledRunner):
         """From one state for each run, or from none."""
         if not restored:
             return self._init_jit(self._runs_mesh, self._seeds, self._values)
-        stacked = jax.tree.map(lambda *x: jnp.stack(x), *(restored[i] for i in self._owners))
+        states = (restored[i] for i in self._owners)
+        stacked = jax.tree.map(lambda *x: (jnp if is_key(x[0]) else np).stack(x), *states)
         return jax.device_put(stacked, NamedSharding(self._runs_mesh, devices.BY_RUN))
+
+    def advance_all(self, state: RunState, count: int, is_new: bool) -> RunState:
+        shared = (np.int32(count), np.bool_(is_new))
+        return self._advance_jit(self._runs_mesh, state, self._values, *shared)
 
     def each(self, tree: PyTree) -> list[PyTree]:
         return [jax.tree.map(lambda x, seat=seat: x[seat], tree) for seat in self._seats]

@@ -51,11 +51,14 @@ class StandIn:
     """As much of a `CompiledEnv` as it takes to give a host environment's shapes."""
 
     spec: Spec
+    logged: tuple[str, ...] = ()
     draws_ahead = False
 
     def reset(self, keys: Array) -> tuple[None, TimeStep]:
         zero, no = jnp.zeros(len(keys), jnp.float32), jnp.zeros(len(keys), bool)
-        return None, TimeStep(self.spec.blank_observation(len(keys)), zero, no, no, no, zero, no)
+        info = jnp.zeros((len(keys), len(self.logged)), jnp.float32) if self.logged else None
+        observation = self.spec.blank_observation(len(keys))
+        return None, TimeStep(observation, zero, no, no, no, zero, no, info)
 
     draw = reset
 
@@ -64,7 +67,7 @@ class StandIn:
 
 
 def compiled_form(env: Any) -> Any:
-    return StandIn(env.spec) if isinstance(env, HostEnv) else env
+    return StandIn(env.spec, env.logged) if isinstance(env, HostEnv) else env
 
 
 def init_actors(actor: Actor, numbers: Int[Array, "B"], env_state: PyTree, timestep: Any) -> Actors:

@@ -8,7 +8,7 @@ from jaxrl.core.errors import ConfigError
 from jaxrl.core.records import Context, UserObjects
 from jaxrl.core.spaces import ACTION_MASK
 from jaxrl.envs.hosted import HostEnv
-from jaxrl.envs.making import make_env
+from jaxrl.envs.making import make_env, with_info
 from jaxrl.feeds import Episodes
 from jaxrl.kernels.plugins import will_use_accelerator
 from jaxrl.runners.base import Envs, Runner
@@ -40,8 +40,19 @@ def _warn_of_costly_resets(runner: Runner) -> None:
 
 def make_envs(config: RunConfig, own: UserObjects) -> Envs:
     source = config.env if own.env is None else own.env
-    train = make_env(source, config.env_options, config.num_env_workers, config.env_version)
+    workers = -(-config.num_env_workers // config.num_actor_threads)  # for each part of the pool
+    train = with_info(
+        make_env(source, config.env_options, workers, config.env_version), config.log_info
+    )
     spec = train.spec
+    if not isinstance(train, HostEnv) and (
+        config.num_actor_devices or config.num_actor_threads > 1
+    ):
+        name = "num_actor_devices" if config.num_actor_devices else "num_actor_threads"
+        raise ConfigError(
+            f"{name} is for envpool and Gymnasium, and a compiled environment acts within the "
+            "learner's own program; leave it out"
+        )
     if config.resets_per_rollout and isinstance(train, HostEnv):
         raise ConfigError(
             "resets_per_rollout is for compiled environments, and envpool and Gymnasium reset "
@@ -84,6 +95,7 @@ def make_runner(
 def _make_test_env(config: RunConfig, source: Any, train: Any) -> Any:
     try:
         test = make_env(source, config.test_env_options, config.num_env_workers, config.env_version)
+        test = with_info(test, config.log_info)
     except ConfigError as error:
         raise ConfigError(f"in test_env: {error}") from error.__cause__
     if isinstance(test, HostEnv) != isinstance(train, HostEnv):

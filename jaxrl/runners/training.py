@@ -1,6 +1,7 @@
 """`make_train`: check what the user gave, and return the run as one function."""
 
 import dataclasses
+import functools
 import math
 import warnings
 from collections.abc import Mapping
@@ -17,9 +18,11 @@ from jaxrl.core.config_files import ConfigSource, read_fields
 from jaxrl.core.config_text import load_config
 from jaxrl.core.errors import ConfigError, unknown
 from jaxrl.core.records import Result, UserObjects
-from jaxrl.core.settings import settings_of
+from jaxrl.core.schedules import Schedule
+from jaxrl.core.settings import checked, settings_of
 from jaxrl.core.tracing import with_traced
 from jaxrl.runners import devices
+from jaxrl.runners.base import Runner, RunState
 from jaxrl.runners.host import refuse_tracing
 from jaxrl.runners.inert import refuse_replaced, warn_of_inert
 from jaxrl.runners.setup import make_runner, prepare
@@ -27,7 +30,9 @@ from jaxrl.runners.streams import as_key
 
 
 class Train(Protocol):
-    def __call__(self, key: PRNGKeyArray, **hyperparameters: Any) -> Result: ...
+    def __call__(
+        self, key: PRNGKeyArray, *, state: Any = None, until_step: Any = None, **settings: Any
+    ) -> Result: ...
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,6 +43,9 @@ class MakeTrain:
     take your own `extend.Env` or gymnax environment, or a function that builds a Gymnasium one;
     `network` a Flax module; and `optimizer` an Optax transformation. `axis_name` makes one
     data-parallel learner out of the replicas of your own `jax.pmap`.
+
+    `train(key, until_step=n)` pauses there, and `train(key, state=result.state)` goes on to the
+    end. From a state that is at the end, it trains for `total_steps` more.
     """
 
     _config_class: type[RunConfig] | None = None  # or any
@@ -54,39 +62,73 @@ class MakeTrain:
         axis_name: str | None = None,
     ) -> Train:
         own = UserObjects(env, test_env, network, optimizer)
-        return _build_train(_as_config(self._config_class, config), own, axis_name)
+        runner = prepare(_as_config(self._config_class, config), own, axis_name)
+        if math.isfinite(runner.config.stop_at_return):
+            warnings.warn("stop_at_return acts only under fit; train runs to the end", stacklevel=2)
+        return build_train(runner, own, axis_name)
 
 
-def _build_train(config: RunConfig, own: UserObjects, axis_name: str | None) -> Train:
-    runner = prepare(config, own, axis_name)
-    envs = runner.envs
-    if math.isfinite(config.stop_at_return):
-        warnings.warn("stop_at_return acts only under fit; train runs to the end", stacklevel=3)
+def build_train(runner: Runner, own: UserObjects, axis_name: str | None = None) -> Train:
+    config, envs = runner.config, runner.envs
+
+    @functools.lru_cache(maxsize=4)  # so that a run in parts compiles once
+    def runner_with(**changes: Any) -> Runner:
+        return make_runner(dataclasses.replace(config, **changes), envs, own) if changes else runner
 
     @jax.jit
-    def run(key: PRNGKeyArray, hyperparameters: dict[str, jax.Array]) -> Result:
+    def run(key: PRNGKeyArray, hyperparameters: dict[str, jax.Array], *part: Any) -> Result:
         if axis_name is None and not hyperparameters:
-            return runner.train(key)
+            return _train_part(runner, key, *part)
         settings = config
         if axis_name is not None:
             settings = _over_axis(config, axis_name)
             key = devices.first_replica(key, axis_name)
-        return make_runner(with_traced(settings, hyperparameters), envs, own, axis_name).train(key)
+        traced = make_runner(with_traced(settings, hyperparameters), envs, own, axis_name)
+        return _train_part(traced, key, *part)
 
-    def train(key: PRNGKeyArray, **hyperparameters: Any) -> Result:
-        """Train from `key`. Keyword arguments replace float settings, and may be traced."""
+    def train(
+        key: PRNGKeyArray, *, state: Any = None, until_step: Any = None, **hyperparameters: Any
+    ) -> Result:
+        """Train from `key`. Other keyword arguments replace float settings, and may be traced."""
         refuse_replaced(hyperparameters, own)
         key, changes = as_key(key), _checked(config, hyperparameters)
         if changes:
             warn_of_inert(runner, own, changes)
+        if not (state is None or isinstance(state, RunState)):
+            raise ConfigError(f"state is a {type(state).__name__}; pass an earlier result.state")
+        part = (state, _checked_step(until_step))
         if not runner.is_on_host:
-            return run(key, changes)
-        refuse_tracing("train", key, changes)
-        if not changes:
-            return runner.train(key)
-        return make_runner(dataclasses.replace(config, **changes), envs, own).train(key)
+            return run(key, changes, *part)
+        refuse_tracing("train", key, changes, part)
+        return _train_part(runner_with(**changes), key, *part)
 
     return train
+
+
+def _train_part(runner: Runner, key: PRNGKeyArray, state: Any, until_step: Any) -> Result:
+    """The state's open log interval is dropped, since other settings may log other metrics."""
+    if state is None:
+        return runner.train(key, None, until_step)
+    like = jax.eval_shape(runner.init, key)
+    logs = jax.tree.map(jnp.zeros_like, (like.summary, like.test_summary))
+    state = state._replace(summary=logs[0], test_summary=logs[1])
+    given, wanted = (
+        {jax.tree_util.keystr(path): x.shape for path, x in jax.tree.leaves_with_path(tree)}
+        for tree in (state, like)
+    )
+    for name in (x for x in wanted | given if given.get(x) != wanted.get(x)):
+        raise ConfigError(
+            f"state{name} has shape {given.get(name)}, but this run's has {wanted.get(name)}; go "
+            "on with the same env, network and sizes, and map over the states of several runs"
+        )
+    return runner.train(key, state, until_step)
+
+
+def _checked_step(step: Any) -> Any:
+    if isinstance(step, jax.core.Tracer):
+        return step.astype(jnp.uint32)
+    limits = {"at_least": 1, "at_most": 2**32 - 1}
+    return None if step is None else np.uint32(checked("until_step", step, int, **limits))
 
 
 def _as_config(config_class: type[RunConfig] | None, source: Any) -> RunConfig:
@@ -124,7 +166,7 @@ def _over_axis(config: RunConfig, axis_name: str) -> RunConfig:
 
 def _checked(config: RunConfig, hyperparameters: Mapping[str, Any]) -> dict[str, Any]:
     settings = settings_of(type(config))
-    checked: dict[str, Any] = {}
+    found: dict[str, Any] = {}
     for name, value in hyperparameters.items():
         if name not in settings:
             raise unknown(f"{config.algorithm} setting", name, settings)
@@ -141,7 +183,11 @@ def _checked(config: RunConfig, hyperparameters: Mapping[str, Any]) -> dict[str,
                 f"jax.vmap(train)(keys, {name}=values)"
             )
         if isinstance(value, jax.core.Tracer):
-            checked[name] = value.astype(jnp.float32)
+            found[name] = value.astype(jnp.float32)
+        elif isinstance(value := settings[name].check(value), Schedule):
+            raise ConfigError(
+                f"{name} is a schedule, and train takes numbers; set it in the config"
+            )
         else:
-            checked[name] = np.float32(settings[name].check(value))
-    return checked
+            found[name] = np.float32(value)
+    return found

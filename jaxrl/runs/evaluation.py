@@ -4,7 +4,7 @@ import contextlib
 import functools
 import math
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -14,13 +14,13 @@ from flax import struct
 from jax import lax
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from jaxrl.core.config import MAX_INT32
+from jaxrl.core.config import MAX_INT32, RunConfig
 from jaxrl.core.errors import ConfigError
 from jaxrl.core.records import CompiledEnv, TimeStep
 from jaxrl.core.settings import checked
 from jaxrl.core.spaces import Spec
 from jaxrl.envs.hosted import HostEnv
-from jaxrl.envs.making import make_env
+from jaxrl.envs.making import make_env, with_info
 from jaxrl.kernels.sparse import select
 from jaxrl.networks.building import check_params
 from jaxrl.networks.policy import Policy
@@ -28,6 +28,7 @@ from jaxrl.ops import masked
 from jaxrl.runners.collector import is_finite
 from jaxrl.runners.host import refuse_tracing
 from jaxrl.runners.streams import ACT, START, STEP, Origin, as_key, key_at, origin_of, seeds_at
+from jaxrl.store.logs import evaluation_names
 
 MAX_STEPS = 100_000  # of an episode, unless asked otherwise
 MOST_EPISODES = 1_000_000
@@ -42,6 +43,21 @@ class Scores(NamedTuple):
     lengths: Int[Array, "episodes"]
 
 
+class ScoresWithInfo(NamedTuple):
+    """`Scores`, and by name the numbers in the `info` of each episode's last step."""
+
+    returns: Float[Array, "episodes"]
+    lengths: Int[Array, "episodes"]
+    info: dict[str, Float[Array, "episodes"]]
+
+
+def means_of(scores: Any) -> dict[str, Array]:
+    """Under the names that a run logs them by."""
+    info = getattr(scores, "info", {})
+    each = (scores.returns, scores.lengths, *info.values())
+    return dict(zip(evaluation_names(info), (x.mean() for x in each), strict=True))
+
+
 def evaluate(
     policy: Policy,
     env: Any,
@@ -51,18 +67,23 @@ def evaluate(
     greedy: bool = False,
     env_options: Mapping[str, Any] | None = None,
     max_steps: int = MAX_STEPS,
-) -> Scores:
+    log_info: Sequence[str] = (),
+) -> Any:
     """Play `num_episodes` whole episodes. On gymnax, it works under `jit` and `vmap`.
 
     Each environment plays a number of episodes fixed in advance, so short ones are not favoured.
     `env` and `env_options` are as in training. `greedy` takes the likeliest action, not a sample.
-    An episode that reaches `max_steps` is cut there, with a warning.
+    An episode that reaches `max_steps` is cut there, with a warning. The result is `Scores`, or
+    with `log_info` a `ScoresWithInfo`.
     """
     check_params(policy)
     num_episodes = checked("num_episodes", num_episodes, int, at_least=1, at_most=MOST_EPISODES)
     cap = checked("max_steps", max_steps, int, at_least=1, at_most=MAX_INT32)
     greedy = checked("greedy", greedy, bool)
-    return play(policy, env_for(policy, env, env_options), as_key(key), num_episodes, greedy, cap)
+    names = checked("log_info", log_info, tuple, items=(str, ...))
+    adapted = with_info(env_for(policy, env, env_options), names)
+    scores = play(policy, adapted, as_key(key), num_episodes, names, greedy, cap)
+    return scores if names else Scores(*scores[:2])
 
 
 def env_for(policy: Policy, env: Any, options: Mapping[str, Any] | None) -> Any:
@@ -77,19 +98,26 @@ def env_for(policy: Policy, env: Any, options: Mapping[str, Any] | None) -> Any:
 
 
 def play(
-    policy: Policy, env: Any, key: Array, count: int, greedy: bool = False, cap: int = MAX_STEPS
-) -> Scores:
+    policy: Policy,
+    env: Any,
+    key: Array,
+    count: int,
+    log_info: Sequence[str] = (),
+    greedy: bool = False,
+    cap: int = MAX_STEPS,
+) -> ScoresWithInfo:
     """`evaluate`, on an environment that has been adapted and checked."""
     if is_on_host := isinstance(env, HostEnv):
         refuse_tracing("evaluate", policy, key)
     acting = Acting(policy, origin_of(key), env.spec, greedy)
-    scores, cut = (_play_on_host if is_on_host else _play)(acting, env, count, cap)
+    scores, info, cut = (_play_on_host if is_on_host else _play)(acting, env, count, cap)
     report = functools.partial(_report_cut, count=count, cap=cap)
     if not isinstance(cut, jax.core.Tracer):
         report(cut)
     elif env.most_steps > cap:  # A callback would slow every mapped evaluation.
         jax.debug.callback(report, cut)
-    return scores
+    by_name = {name: info[:, env.logged.index(name)] for name in log_info}
+    return ScoresWithInfo(scores.returns, scores.lengths, by_name)
 
 
 def _report_cut(cut: Any, count: int, cap: int) -> None:
@@ -105,6 +133,12 @@ def _report_cut(cut: Any, count: int, cap: int) -> None:
 def scoring_key(seed: int) -> PRNGKeyArray:
     """The key that a run is scored with, whose episodes it has not trained on."""
     return jax.random.fold_in(jax.random.key(seed), 1)
+
+
+def score_run(policy: Policy, env: Any, config: RunConfig, count: int) -> dict[str, float]:
+    """Every evaluation of a run has the same key, so that luck differs as little as it can."""
+    scores = play(policy, env, scoring_key(config.seed), count, config.log_info)
+    return {name: float(x) for name, x in means_of(scores).items()}
 
 
 @struct.dataclass
@@ -138,28 +172,31 @@ class Acting:
 
 
 @functools.partial(jax.jit, static_argnums=(1, 2, 3))
-def _play(acting: Acting, env: CompiledEnv, count: int, cap: int) -> tuple[Scores, Array]:
+def _play(acting: Acting, env: CompiledEnv, count: int, cap: int) -> tuple[Scores, Any, Array]:
     """Each episode has an environment of its own."""
     keys = functools.partial(key_at, acting.origin, index=jnp.arange(count))
 
     def step(loop: tuple[Any, ...]) -> tuple[Any, ...]:
-        playing, position, state, now, carry, scores = loop
+        playing, position, state, now, carry, scores, info = loop
         action, carry = acting.act(now, carry, position)
         state, now = env.step(state, now.last, action, keys(STEP, position=position))
         scores = Scores(scores.returns + masked(now.raw_reward, playing), scores.lengths + playing)
-        return playing & ~now.last, position + 1, state, now, carry, scores
+        info = select(playing, now.info, info)
+        return playing & ~now.last, position + 1, state, now, carry, scores, info
 
     zero = Scores(returns=jnp.zeros(count, jnp.float32), lengths=jnp.zeros(count, jnp.int32))
-    start = (jnp.ones(count, bool), 0, *env.reset(keys(START, position=0)), acting.carries(count))
-    playing, *_, scores = lax.while_loop(lambda x: x[0].any() & (x[1] < cap), step, (*start, zero))
-    return scores, playing.sum()
+    state, now = env.reset(keys(START, position=0))
+    start = (jnp.ones(count, bool), 0, state, now, acting.carries(count), zero, now.info)
+    playing, *_, scores, info = lax.while_loop(lambda x: x[0].any() & (x[1] < cap), step, start)
+    return scores, info, playing.sum()
 
 
-def _play_on_host(acting: Acting, env: HostEnv, count: int, cap: int) -> tuple[Scores, int]:
+def _play_on_host(acting: Acting, env: HostEnv, count: int, cap: int) -> tuple[Scores, Any, int]:
     """Of `width` environments, number `i` plays episodes `i`, `i + width` and so on."""
     width = math.ceil(count / math.ceil(count / _MOST_HOST_ENVS))
     episode, age, position, cut = np.arange(width), np.zeros(width, int), 0, 0
     returns, lengths = np.zeros(count, np.float64), np.zeros(count, np.int32)
+    info = np.zeros((count, len(env.logged)), np.float32)
     # No training run starts its environments at this position, so none has seen these seeds.
     with contextlib.closing(env.open(seeds_at(acting.origin, episode, 2**32))) as pool:
         now, carry = pool.reset(), acting.carries(width)
@@ -169,9 +206,11 @@ def _play_on_host(acting: Acting, env: HostEnv, count: int, cap: int) -> tuple[S
             counts = playing & ~now.first
             returns[episode[counts]] += now.raw_reward[counts]
             lengths[episode[counts]] += 1
+            if env.logged:
+                info[episode[counts]] = now.info[counts]
             age = (age + 1) * ~now.first
             if (is_cut := (age >= cap) & ~now.last).any():
                 pool.interrupt(is_cut)
                 cut += int((is_cut & playing).sum())
             episode = episode + width * (now.last | is_cut)
-    return Scores(jnp.asarray(returns, jnp.float32), jnp.asarray(lengths)), cut
+    return Scores(jnp.asarray(returns, jnp.float32), jnp.asarray(lengths)), jnp.asarray(info), cut

@@ -12,6 +12,7 @@ import jax.numpy as jnp
 from jaxrl.core.config import RunConfig
 from jaxrl.core.config_files import ConfigSource
 from jaxrl.core.config_text import load_config, to_toml
+from jaxrl.core.criteria import Criterion
 from jaxrl.core.errors import ConfigError
 from jaxrl.core.records import Result, UserObjects
 from jaxrl.core.settings import checked
@@ -20,8 +21,9 @@ from jaxrl.process.cluster import Hosts, naming_the_lost
 from jaxrl.process.signals import StopRequest
 from jaxrl.runners.base import Runner, RunState
 from jaxrl.runners.setup import prepare
-from jaxrl.runs.job import Cadence, Callback, Job, Run
+from jaxrl.runs.job import Cadence, Job, Run
 from jaxrl.runs.loading import PARAMS, restore_state, starting_params
+from jaxrl.runs.watching import check_logged, checked_callback
 from jaxrl.store import checkpoints
 from jaxrl.store.arrays import Arrays, unflatten
 from jaxrl.store.folder import RunInfo
@@ -48,7 +50,8 @@ def fit(
     keep_checkpoints: int = 2,
     eval_every_steps: int | None = None,
     eval_episodes: int = 100,
-    callback: Callback | None = None,
+    rank_by: str | None = None,
+    callback: Any = None,
 ) -> Result:
     """Train as `make_train(config)(jax.random.key(config.seed))` does, into a run folder.
 
@@ -59,7 +62,9 @@ def fit(
     `jax.distributed.initialize`, call it on every host.
 
     With `eval_every_steps` it scores the policy on `eval_episodes`, and that picks the best
-    checkpoint. `callback` gets each new row of metrics, and each evaluation, as a dict of numbers.
+    checkpoint, unless `rank_by` names another metric (after `min:` if less is better).
+    `callback(row)` gets each new row of metrics, and each evaluation, as a dict of numbers.
+    `callback(row, run)` also gets a `RunView`, which has the policy and can stop the run.
     """
     if axis_name is not None:
         raise ConfigError(
@@ -74,8 +79,12 @@ def fit(
         eval_episodes,
         checkpoint_every_episodes,
     ).checked()
-    if not (callback is None or callable(callback)):
-        raise ConfigError(f"callback is {callback!r}, but must be a function of one dict")
+    callback, criterion = (
+        checked_callback(callback),
+        None if rank_by is None else Criterion.of(rank_by),
+    )
+    if criterion and criterion.is_evaluated and not cadence.eval_every_steps:
+        raise ConfigError(f"rank_by is {rank_by!r}, which needs evaluations; set eval_every_steps")
     keep = checked("keep_checkpoints", keep_checkpoints, int, at_least=1)
     own = UserObjects(env, test_env, network, optimizer)
     hosts, runner = Hosts(settings.num_devices), None
@@ -87,11 +96,13 @@ def fit(
             runner = hosts.on_each(lambda: prepare(settings, own))
         if runner is None or (stop.number and hosts.count == 1):
             stop.leave(stop.number)
+        if criterion:
+            check_logged(criterion, runner)
         hosts.agree(f"{to_toml(settings)}{cadence}")
         start = None if source is None else str(source.resolve())
         info = RunInfo(runner.envs.train.spec, own.names, start)
         arrays: Arrays = {}
-        journal = stack.enter_context(Journal(folder, settings, keep))
+        journal = stack.enter_context(Journal(folder, settings, keep, criterion))
         hosts.on_first(lambda: arrays.update(_open(runner, journal, folder, source, info)))
         arrays = hosts.share(arrays)
         run = Run(journal, arrays)

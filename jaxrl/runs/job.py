@@ -5,8 +5,7 @@ import dataclasses
 import math
 import threading
 import time
-from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import jax
@@ -23,14 +22,12 @@ from jaxrl.runners.devices import fetch
 from jaxrl.runners.summary import RunningReturn
 from jaxrl.runs import evaluation
 from jaxrl.runs.progress import Progress
+from jaxrl.runs.watching import Callback, RunView
 from jaxrl.store.arrays import Arrays
 from jaxrl.store.journal import Journal
-from jaxrl.store.logs import COUNTS, EVALUATION, History, Row
+from jaxrl.store.logs import COUNTS, History, Row
 
 _CHUNK_SECONDS = 0.5
-
-
-Callback = Callable[[Row], object]
 
 
 class Cadence(NamedTuple):
@@ -78,6 +75,7 @@ class Run:
     row: Row = dataclasses.field(init=False)  # the log interval so far
     saved_step: int = 0
     failure: DivergedError | None = None
+    stopped_with: Policy | None = None  # by a callback
 
 
 class Job:
@@ -101,7 +99,8 @@ class Job:
         self._lock = threading.Lock()  # against the thread that saves a job that hangs
         self._take(state, dict.fromkeys(runner.phases, 0.0))
         for run in runs:
-            run.history, run.saved_step = History.of(run.checkpoint, list(run.row)), self.step
+            run.history = History.of(run.checkpoint, list(run.row), runner.config.log_info)
+            run.saved_step = self.step
             run.checkpoint.clear()  # It may hold a whole replay buffer.
             if self.is_over and self.step > run.history.logged_until:  # Its end was moved here.
                 run.history.rows.append(run.row)
@@ -114,11 +113,12 @@ class Job:
 
     @property
     def live(self) -> list[Run]:
-        return [run for run in self.runs if run.failure is None]
+        return [run for run in self.runs if run.failure is None and run.stopped_with is None]
 
     def policies(self) -> list[Policy]:
         params = jax.tree.map(fetch, self.state.learner.params)
-        return [self.runner.policy(jax.device_put(x)) for x in self.runner.each(params)]
+        pairs = zip(self.runs, self.runner.each(params), strict=True)
+        return [run.stopped_with or self.runner.policy(jax.device_put(x)) for run, x in pairs]
 
     def run(self, stop: StopRequest, title: str, *, shows_progress: bool) -> None:
         """Train to the end, a signal or a failure, and leave a checkpoint there."""
@@ -172,23 +172,39 @@ class Job:
                 if stop.number and self.hosts.count == 1:  # It has caused the failure.
                     return
                 raise advanced.failure
-            self._save([self.runs[index] for index in advanced.diverged])
-            for index, step in advanced.diverged.items():
-                self.runs[index].failure = DivergedError(step)
+            lost = {
+                self.runs[i]: x for i, x in advanced.diverged.items() if self.runs[i] in self.live
+            }
+            self._save(list(lost))
+            for run, step in lost.items():
+                run.failure = DivergedError(step)
             if returns := [x.row["episode_return"] for x in self.live if x.row["episodes"]]:
                 shown_return = float(np.mean(returns))
             bar.update(len(self.runs) * self.step, shown_return, self._share_done())
 
             plan = partial(self._plan, logging, self.updates - before, started, saved_at)
-            (chunk, is_due), news = self.hosts.on_first(plan), [run.row for run in logging]
+            (chunk, is_due), news = self.hosts.on_first(plan), [(run, run.row) for run in logging]
             if self.cadence.eval_every_steps and (self.is_over or self.step >= eval_step):
                 with stop.abandoning(may_abandon):
-                    news += self.hosts.on_first(self._evaluate)
+                    news += zip(self.live, self.hosts.on_first(self._evaluate), strict=True)
             if is_due or self.step >= save_step or self.running.episodes >= save_episode:
                 self._save(self.live)
                 saved_at = time.monotonic()
-            for row in news if self.callback and self.hosts.is_first else ():
-                self.callback(dict(row))  # type: ignore[misc]
+            if news:
+                self._call_back(news)
+
+    def _call_back(self, news: list[tuple[Run, Row]]) -> None:
+        """Only the first host calls it, and tells the others which runs it has stopped."""
+        policies, stopped = cache(self.policies), set()
+        for run, row in news if self.callback and self.hosts.is_first else ():
+            index = self.runs.index(run)
+            view = RunView(run.journal.folder, run.journal.config, lambda i=index: policies()[i])  # type: ignore[misc]
+            self.callback(dict(row), view)  # type: ignore[misc]
+            stopped |= {index} if view._is_stopped else set()
+        stopped = self.hosts.exchange(stopped)[0]
+        self._save([self.runs[index] for index in stopped])
+        for index in stopped:
+            self.runs[index].stopped_with = policies()[index]
 
     def _begin(self) -> None:
         for run in self.runs:
@@ -214,15 +230,11 @@ class Job:
         return next_chunk(count, now - started), is_due
 
     def _evaluate(self) -> list[Row]:
-        """Every evaluation of a run has the same key, so that luck differs as little as it can."""
         env, count = self.runner.envs.train, self.cadence.eval_episodes
         for run, policy in zip(self.runs, self.policies(), strict=True):
-            if run.failure is None:
-                key = evaluation.scoring_key(run.journal.config.seed)
-                means = (float(x.mean()) for x in evaluation.play(policy, env, key, count))
-                run.history.evaluations.append(
-                    dict(zip(EVALUATION, [self.step, *means], strict=True))
-                )
+            if run in self.live:
+                means = evaluation.score_run(policy, env, run.journal.config, count)
+                run.history.evaluations.append({"step": self.step} | means)
                 run.journal.log(run.history.evaluations[-1])
         return [run.history.evaluations[-1] for run in self.live]
 

@@ -12,7 +12,7 @@ from jaxrl.core.config_parts import NetworkConfig
 from jaxrl.core.errors import ConfigError
 from jaxrl.core.records import Context
 from jaxrl.core.settings import settings_of
-from jaxrl.learning.algorithm import build_algorithm
+from jaxrl.learning.scheduling import Scheduled
 from jaxrl.networks.policy import Policy
 from jaxrl.runners.base import RunState
 from jaxrl.store import checkpoints
@@ -41,7 +41,7 @@ def load_policy(
             f"{folder} trained your own network; pass it again, as load_policy(..., network=...)"
         )
     arrays = read_checkpoint(folder, checkpoint)
-    algorithm = build_algorithm(config, Context(spec=info.spec, network=network))
+    algorithm = Scheduled(config, Context(spec=info.spec, network=network)).algorithm
     like = jax.eval_shape(lambda: algorithm.init(jax.random.key(0)).params)
     return algorithm.actor.policy(jax.device_put(unflatten(arrays, like, PARAMS)))
 

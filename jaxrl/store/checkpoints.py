@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
+from jaxrl.core.criteria import Criterion
 from jaxrl.core.errors import ConfigError, one_line
 from jaxrl.store.arrays import Arrays
 from jaxrl.store.orbax_use import on_disk, open_checkpointer
@@ -16,7 +17,7 @@ from jaxrl.store.paths import copy_tree, is_local, names_in, remove_tree, write_
 
 BUFFER = "state.stored."
 
-_CHECKSUM, _KEEP, _KEPT = "checksum", "keep.count", "keep.steps"
+_CHECKSUM, _KEEP, _KEPT, _RANK_BY = "checksum", "keep.count", "keep.steps", "keep.rank_by"
 _COMMITTED = "commit_success.txt"  # In a bucket, this is written last and removed first.
 _UNFINISHED = ".orbax-checkpoint-tmp"  # On a disk, a folder loses this suffix once it is whole.
 
@@ -34,26 +35,23 @@ def saved_steps(folder: Path) -> list[int]:
 def best_step(steps: list[int], arrays: Arrays) -> int:
     """The one of `steps` that scored highest, by the newest one's `arrays`.
 
-    A run without evaluations goes by the last training return before each.
+    A training metric counts as its last value before each. That is the training return, if the
+    job named no criterion and made no evaluations.
     """
-    if "evaluations.step" in arrays:
-        scores = np.nan_to_num(arrays["evaluations.eval/episode_return"], nan=-math.inf)
-        by_step = dict(zip(arrays["evaluations.step"].tolist(), scores.tolist(), strict=True))
-        return max(reversed(steps), key=lambda step: by_step.get(step, -math.inf))
-    ends, returns = (
-        arrays.get(f"metrics.{name}", np.empty(0)) for name in ("step", "episode_return")
-    )
+    criterion = Criterion() if "evaluations.step" in arrays else Criterion("episode_return")
+    if _RANK_BY in arrays:
+        criterion = Criterion.of(arrays[_RANK_BY].tobytes().decode())
+    table = "evaluations" if criterion.is_evaluated else "metrics"
+    ends, values = (arrays.get(f"{table}.{x}", np.empty(0)) for x in ("step", criterion.metric))
 
-    def score(step: int) -> float:
-        so_far = (
-            x for end, x in zip(ends, returns, strict=True) if end <= step and math.isfinite(x)
-        )
-        return [-math.inf, *so_far][-1]
+    def merit(step: int) -> float:
+        counts = (ends == step if criterion.is_evaluated else ends <= step) & np.isfinite(values)
+        return criterion.merit([math.nan, *values[counts]][-1])
 
-    return max(reversed(steps), key=score)
+    return max(reversed(steps), key=merit)
 
 
-def kept_for_good(folder: Path, latest: Arrays, keep: int) -> Arrays:
+def kept_for_good(folder: Path, latest: Arrays, keep: int, criterion: Criterion | None) -> Arrays:
     """Entries for each new checkpoint, by which none is removed that an earlier job meant to keep.
 
     `latest` is the one that the job starts from. The first release's say nothing of `keep`.
@@ -61,7 +59,10 @@ def kept_for_good(folder: Path, latest: Arrays, keep: int) -> Arrays:
     steps, kept = saved_steps(folder), latest.get(_KEPT, np.zeros(0, np.int64))
     if latest and keep < latest.get(_KEEP, keep + len(_surplus(steps, latest, keep))):
         kept = np.array(steps, np.int64)
-    return {_KEEP: np.array(keep, np.int64), _KEPT: kept}
+    entries = {_KEEP: np.array(keep, np.int64), _KEPT: kept}
+    if criterion is not None:
+        return entries | {_RANK_BY: np.frombuffer(str(criterion).encode(), np.uint8)}
+    return entries | ({_RANK_BY: latest[_RANK_BY]} if _RANK_BY in latest else {})
 
 
 def _surplus(steps: list[int], arrays: Arrays, keep: int) -> set[int]:

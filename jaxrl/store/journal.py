@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxrl.core.config import RunConfig
+from jaxrl.core.criteria import Criterion
 from jaxrl.core.errors import DivergedError
 from jaxrl.store import checkpoints
 from jaxrl.store.arrays import Arrays, flatten
@@ -22,28 +23,30 @@ from jaxrl.store.resuming import claim, update_config
 class Journal(contextlib.ExitStack):
     """`hold` the folder, `begin` from a step, and then `log` and `save`."""
 
-    def __init__(self, folder: Path, config: RunConfig, keep: int) -> None:
+    def __init__(
+        self, folder: Path, config: RunConfig, keep: int, criterion: Criterion | None = None
+    ) -> None:
         super().__init__()
-        self._folder, self.config, self._keep = folder, config, keep
+        self.folder, self.config, self._keep, self._criterion = folder, config, keep, criterion
         self._saving: Future[Any] | None = None
 
     def hold(self, info: RunInfo) -> Arrays:
         """Claim the folder, and read its latest checkpoint, if any. A run in it is not changed."""
-        self._lock = self.enter_context(claim(self._folder, self.config, info))
+        self._lock = self.enter_context(claim(self.folder, self.config, info))
         self._writer = self.enter_context(ThreadPoolExecutor(1, "jaxrl-checkpoints"))
-        found = checkpoints.load_latest(self._folder)
+        found = checkpoints.load_latest(self.folder)
         latest = found[1] if found else {}
-        self._kept = checkpoints.kept_for_good(self._folder, latest, self._keep)
+        self._kept = checkpoints.kept_for_good(self.folder, latest, self._keep, self._criterion)
         if found and getattr(self.config, "checkpoint_buffer", False):
-            latest |= checkpoints.load_buffer(self._folder, found[0])
+            latest |= checkpoints.load_buffer(self.folder, found[0])
         return latest
 
     def begin(self, step: int, names: list[str], history: History) -> None:
         """Take the folder back to `step`."""
-        update_config(self._folder, self.config)
-        checkpoints.set_aside_after(self._folder, step)
-        checkpoints.remove_unfinished(self._folder)
-        self._logs = Logs(self._folder, names, history, step)
+        update_config(self.folder, self.config)
+        checkpoints.set_aside_after(self.folder, step)
+        checkpoints.remove_unfinished(self.folder)
+        self._logs = Logs(self.folder, names, history, step, self.config.log_info)
         self.callback(self._logs.flush)
 
     def log(self, row: Row) -> None:
@@ -61,7 +64,7 @@ class Journal(contextlib.ExitStack):
         arrays = flatten(state, "state") | history.to_arrays() | self._kept
         self.check(wait=True)
         self._logs.flush()
-        self._saving = self._writer.submit(checkpoints.save, self._folder, step, arrays, self._keep)
+        self._saving = self._writer.submit(checkpoints.save, self.folder, step, arrays, self._keep)
 
     def check(self, *, wait: bool = False) -> None:
         """Raise what has gone wrong in the background."""

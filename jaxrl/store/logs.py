@@ -1,12 +1,11 @@
 """`metrics.csv`, `evaluations.csv` and TensorBoard events."""
 
-import csv
-import io
 import math
 import struct
 import time
 import warnings
 import zlib
+from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,14 +14,18 @@ from tensorboardX.proto.event_pb2 import Event, SessionLog
 from tensorboardX.proto.summary_pb2 import Summary
 from tensorboardX.record_writer import masked_crc32c
 
-from jaxrl.core.text import csv_cell
+from jaxrl.core.text import csv_text
 from jaxrl.store.arrays import Arrays
 from jaxrl.store.paths import GrowingFile, write_whole
 
 Row = dict[str, int | float]
 
 COUNTS = ("step", "episodes", "test/episodes")
-EVALUATION = ["step", "eval/episode_return", "eval/episode_length"]
+
+
+def evaluation_names(log_info: Iterable[str]) -> list[str]:
+    infos = (f"eval/info/{name}" for name in dict.fromkeys(log_info))
+    return ["eval/episode_return", "eval/episode_length", *infos]
 
 
 def to_columns(rows: list[Row]) -> Arrays:
@@ -39,14 +42,16 @@ class History(NamedTuple):
     evaluations: list[Row]
 
     @classmethod
-    def of(cls, checkpoint: Arrays, names: list[str]) -> "History":
+    def of(cls, checkpoint: Arrays, names: list[str], log_info: Iterable[str]) -> "History":
         def read(table: str, names: list[str]) -> list[Row]:
             count = len(checkpoint.get(f"{table}.step", ()))
             absent = np.full(count, np.nan)  # for a metric that is newer than the checkpoint
             columns = {name: checkpoint.get(f"{table}.{name}", absent) for name in names}
             return [{name: x[i].item() for name, x in columns.items()} for i in range(count)]
 
-        return cls(read("metrics", names), read("evaluations", EVALUATION))
+        return cls(
+            read("metrics", names), read("evaluations", ["step", *evaluation_names(log_info)])
+        )
 
     @property
     def logged_until(self) -> int:
@@ -65,12 +70,15 @@ class Logs:
     kill would lose them and a full disk would go unnoticed.
     """
 
-    def __init__(self, folder: Path, names: list[str], history: History, step: int) -> None:
+    def __init__(
+        self, folder: Path, names: list[str], history: History, step: int, log_info: Iterable[str]
+    ) -> None:
         self._csv = _table(folder / "metrics.csv", names, history.rows, step)
         self._evaluations, self._evaluations_path = None, folder / "evaluations.csv"
+        self._evaluated = ["step", *evaluation_names(log_info)]
         if history.evaluations or self._evaluations_path.exists():
             self._evaluations = _table(
-                self._evaluations_path, EVALUATION, history.evaluations, step
+                self._evaluations_path, self._evaluated, history.evaluations, step
             )
         rewind = _event(step=step + 1, session_log=SessionLog(status=SessionLog.START))
         self._events = GrowingFile(
@@ -80,9 +88,9 @@ class Logs:
 
     def add(self, row: Row) -> None:
         table = self._csv
-        if list(row) == EVALUATION:
+        if list(row) == self._evaluated:
             table = self._evaluations = self._evaluations or _table(
-                self._evaluations_path, EVALUATION, [], 0
+                self._evaluations_path, self._evaluated, [], 0
             )
         table.append(_line(row).encode())
         values = [
@@ -103,8 +111,7 @@ def has_rows(path: Path) -> bool:
 
 def _table(path: Path, names: list[str], rows: list[Row], step: int) -> GrowingFile:
     """A file that has anything besides these rows is copied to `replaced/` first."""
-    csv.writer(text := io.StringIO(), lineterminator="\n").writerow(map(csv_cell, names))
-    data = (text.getvalue() + "".join(map(_line, rows))).encode()
+    data = (csv_text([names]) + "".join(map(_line, rows))).encode()
     if has_rows(path) and not data.startswith(old := path.read_bytes()):
         copy = path.parent / "replaced" / f"{path.stem}-{zlib.crc32(old):08x}.csv"
         copy.parent.mkdir(exist_ok=True)

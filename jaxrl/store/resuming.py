@@ -29,6 +29,8 @@ from jaxrl.store.paths import as_folder, names_in
 
 _MAY_CHANGE = (
     "num_devices",
+    "num_actor_devices",
+    "num_actor_threads",
     "stop_at_return",
     "total_steps",
     "total_episodes",

@@ -10,9 +10,10 @@ import math
 from collections import defaultdict
 from collections.abc import Callable
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from jaxrl.core.config import RunConfig
+from jaxrl.core.criteria import Criterion
 from jaxrl.core.errors import DivergedError
 from jaxrl.networks.policy import Policy
 from jaxrl.process.cluster import Hosts
@@ -20,21 +21,37 @@ from jaxrl.process.signals import StopRequest
 from jaxrl.runners.mapped import MappedRunner
 from jaxrl.runs.job import Cadence, Job, Run
 from jaxrl.runs.loading import restore_state
+from jaxrl.runs.watching import Callback
+from jaxrl.store.arrays import Arrays
 from jaxrl.store.checkpoints import saved_steps
 from jaxrl.store.folder import RunInfo
 from jaxrl.store.journal import Journal
+from jaxrl.store.logs import to_columns
 from jaxrl.store.paths import write_whole
 
 _MOST_PER_BATCH = 128  # Each holds its folder's lock, which takes a file descriptor.
+
+
+class Options(NamedTuple):
+    """How every member of a sweep is watched."""
+
+    cadence: Cadence
+    callback: Callback | None
+    criterion: Criterion | None  # of the best checkpoint
+    progress: bool
+
+    def for_fit(self) -> dict[str, Any]:
+        others = {"callback": self.callback, "progress": self.progress}
+        return self.cadence._asdict() | others | {"rank_by": self.criterion and str(self.criterion)}
 
 
 def train_together(
     runner: MappedRunner,
     members: dict[Path, RunConfig],
     info: RunInfo,
-    finish: Callable[[Path, Policy | DivergedError], None],
+    finish: Callable[[Path, Policy | DivergedError, Arrays], None],
     title: str,
-    progress: bool,
+    options: Options,
 ) -> None:
     batches = seated(list(members), min(_MOST_PER_BATCH, runner.most_at_once()))
     for number, seats in enumerate(batches, 1):
@@ -42,7 +59,9 @@ def train_together(
             # A job that was killed while saving leaves some members a checkpoint ahead.
             by_update: dict[int, dict[Path, Run]] = defaultdict(dict)
             for folder in seats:
-                journal = stack.enter_context(Journal(folder, members[folder], keep=2))
+                journal = stack.enter_context(
+                    Journal(folder, members[folder], 2, options.criterion)
+                )
                 run = Run(journal, journal.hold(info))
                 by_update[int(run.checkpoint.get("state.updates", 0))][folder] = run
             label, size = f"{title}, batch {number} of {len(batches)}", seats[folder].size
@@ -51,11 +70,18 @@ def train_together(
                 found = [x.checkpoint for x in runs.values() if x.checkpoint]
                 state = batch.first_state([restore_state(x, batch.like) for x in found])
                 with StopRequest() as stop:
-                    job = Job(batch, state, list(runs.values()), Hosts(1), Cadence())
-                    job.run(stop, label, shows_progress=progress)
+                    job = Job(
+                        batch,
+                        state,
+                        list(runs.values()),
+                        Hosts(1),
+                        options.cadence,
+                        options.callback,
+                    )
+                    job.run(stop, label, shows_progress=options.progress)
                     for (member, run), policy in zip(runs.items(), job.policies(), strict=True):
-                        if run.failure or job.is_over:
-                            finish(member, run.failure or policy)
+                        if run.failure or run.stopped_with or job.is_over:
+                            finish(member, run.failure or policy, to_columns(run.history.rows))
 
 
 class Seat(NamedTuple):

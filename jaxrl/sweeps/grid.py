@@ -4,11 +4,14 @@ import dataclasses
 import hashlib
 import itertools
 import math
+import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from jaxrl.core.config import RunConfig
+from jaxrl.core.config_files import read_fields
+from jaxrl.core.config_text import config_class, load_config
 from jaxrl.core.errors import ConfigError, unknown
 from jaxrl.core.settings import checked, settings_of
 from jaxrl.core.text import assignments
@@ -23,53 +26,126 @@ class Point(NamedTuple):
     settings: dict[str, Any]  # the varied ones, without the seed
 
 
-def expand(base: RunConfig, seeds: Any, vary: Any) -> list[Point]:
-    vary = checked("vary", {} if vary is None else vary, Mapping)
-    if "seed" in vary:
-        raise ConfigError("vary has seed; give those as seeds instead")
-    if not isinstance(seeds, Iterable) or getattr(seeds, "ndim", 1) == 0:
-        seeds = range(base.seed, base.seed + checked("seeds", seeds, int, at_least=1))
-    axes = {name: _values(base, name, values) for name, values in (vary | {"seed": seeds}).items()}
-    if math.prod(map(len, axes.values())) > MOST_MEMBERS:
-        raise ConfigError(
-            f"seeds x vary makes a sweep of over {MOST_MEMBERS:,} members; use fewer seeds or "
-            "values, or split it into several sweeps"
-        )
-    points = [
-        _point(base, dict(zip(axes, values, strict=True)))
-        for values in itertools.product(*axes.values())
-    ]
-    if len({point.name for point in points}) < len(points):
-        raise ConfigError("seeds or a setting in vary has the same value twice; list each once")
-    return points
+class Base(NamedTuple):
+    """A config to vary. Another algorithm takes over those of its settings that are `given`."""
+
+    config: RunConfig
+    given: frozenset[str] = frozenset()
+    name: str = ""  # if there are several
 
 
-def _values(base: RunConfig, name: str, values: Any) -> list[Any]:
-    known, (field, dot, _) = settings_of(type(base)), name.partition(".")
+def bases_of(sources: Any) -> list[Base]:
+    if not isinstance(sources, list | tuple):
+        if isinstance(sources, Base):
+            return [sources]
+        given = () if isinstance(sources, RunConfig) else read_fields(sources)[1]
+        return [Base(load_config(sources), frozenset(given))]
+    if not sources:
+        raise ConfigError("config is an empty list; give a preset, a config or a list of them")
+    bases = []
+    for index, source in enumerate(sources):
+        (base,) = bases_of(source)
+        name = os.fspath(source) if isinstance(source, str | os.PathLike) else base.name
+        bases.append(base._replace(name=name or f"{index}-{base.config.algorithm}"))
+    return bases
+
+
+def expand(sources: Any, seeds: Any, vary: Any, variants: Any = None) -> list[Point]:
+    """A setting that some algorithms lack is varied for the others."""
+    bases, points, used = bases_of(sources), dict[str, Point](), set[str]()
+    choices = _choices(vary, variants)
+    is_count = not isinstance(seeds, Iterable) or getattr(seeds, "ndim", 1) == 0
+    offsets = listed("seed", range(checked("seeds", seeds, int, at_least=1)) if is_count else seeds)
+    _check_size([bases, choices, offsets])
+    for base, chosen, seed in itertools.product(bases, choices, offsets):
+        config = _for_algorithm(base, chosen.get("algorithm", base.config.algorithm))
+        known = settings_of(type(config))
+        own = {n: x for n, x in chosen.items() if n.partition(".")[0] in known}
+        own = {name: checked_value(config, name, x) for name, x in own.items()}
+        seed = known["seed"].check(config.seed + seed if is_count else seed)
+        shown = {"preset": base.name} if base.name else {}
+        shown |= {"algorithm": config.algorithm} if "algorithm" in chosen else {}
+        name = _folder_name(shown | own, seed)
+        if name in points and own.keys() == chosen.keys() - {"algorithm"}:
+            raise ConfigError("seeds or a setting in vary has the same value twice; list each once")
+        points[name] = Point(name, changed(config, own | {"seed": seed}), shown | own)
+        used |= own.keys()
+    for name in sorted(set().union(*choices) - used - {"algorithm"}):
+        raise unknown(f"{config.algorithm} setting", name, known)
+    return list(points.values())
+
+
+def checked_value(config: RunConfig, name: str, value: Any) -> Any:
+    """For a setting, or an entry of one such as "env_options.gravity"."""
+    known, (field, dot, _) = settings_of(type(config)), name.partition(".")
     if field not in known or (dot and known[field].kind is not Mapping):
-        raise unknown(f"{base.algorithm} setting", name, known)
+        raise unknown(f"{config.algorithm} setting", name, known)
+    if dot:
+        return value.tolist() if hasattr(value, "tolist") else value
+    return known[name].check(value)
+
+
+def changed(config: RunConfig, chosen: Mapping[str, Any]) -> RunConfig:
+    changes = {name: x for name, x in chosen.items() if "." not in name}
+    for name in sorted(chosen.keys() - changes.keys()):
+        table, _, option = name.partition(".")
+        changes[table] = {**changes.get(table, getattr(config, table)), option: chosen[name]}
+    return dataclasses.replace(config, **changes)
+
+
+def listed(name: str, values: Any) -> list[Any]:
     if hasattr(values, "tolist"):
         # str gives float32's 0.001, where tolist would give 0.0010000000474974513.
         is_float = values.ndim == 1 and values.dtype.kind == "f"
         values = [float(str(x)) for x in values.__array__()] if is_float else values.tolist()
     is_list = isinstance(values, Iterable) and not isinstance(values, str | Mapping)
-    listed = list(itertools.islice(values, MOST_MEMBERS + 1)) if is_list else []
-    if not listed:
+    if not (found := list(itertools.islice(values, MOST_MEMBERS + 1)) if is_list else []):
         raise ConfigError(f"{name} is varied over {values!r}, but needs a list of values")
-    if dot:
-        return [x.tolist() if hasattr(x, "tolist") else x for x in listed]
-    return [known[name].check(x) for x in listed]
+    return found
 
 
-def _point(base: RunConfig, chosen: dict[str, Any]) -> Point:
-    changes = {name: x for name, x in chosen.items() if "." not in name}
-    for name in sorted(chosen.keys() - changes.keys()):
-        table, _, option = name.partition(".")
-        changes[table] = {**changes.get(table, getattr(base, table)), option: chosen[name]}
-    settings = {name: x for name, x in chosen.items() if name != "seed"}
-    text = ",".join(assignments(dict(sorted(settings.items())) | {"seed": chosen["seed"]}))
+def _choices(vary: Any, variants: Any) -> list[dict[str, Any]]:
+    """Each variant with each combination of `vary`."""
+    vary = checked("vary", {} if vary is None else vary, Mapping)
+    if variants is not None and not (isinstance(variants, list | tuple) and variants):
+        raise ConfigError(f"variants is {variants!r:.80}, but must be a list of dicts of settings")
+    variants = [checked("each of variants", x, Mapping) for x in variants or [{}]]
+    if "seed" in (named := set[str]().union(*variants)) | vary.keys():
+        raise ConfigError("vary has seed; give those as seeds instead")
+    for name in sorted(named & vary.keys()):
+        raise ConfigError(f"{name} is in both vary and variants; keep it in one")
+    axes = [[{name: x} for x in listed(name, values)] for name, values in vary.items()]
+    _check_size([variants, *axes])
+    combinations = itertools.product(variants, *axes)
+    return [{name: x for part in parts for name, x in part.items()} for parts in combinations]
+
+
+def _check_size(axes: Sequence[Sequence[Any]]) -> None:
+    if math.prod(map(len, axes)) > MOST_MEMBERS:
+        raise ConfigError(
+            f"seeds x vary makes a sweep of over {MOST_MEMBERS:,} members; use fewer seeds or "
+            "values, or split it into several sweeps"
+        )
+
+
+def _for_algorithm(base: Base, algorithm: Any) -> RunConfig:
+    if algorithm == base.config.algorithm:
+        return base.config
+    own, other = type(base.config), config_class(algorithm)
+    kept, defaults = (
+        {"env", "total_steps", *base.given},
+        {x.name: x for x in dataclasses.fields(own)},
+    )
+    fields = {}
+    for name in settings_of(own).keys() & settings_of(other):
+        field, value = defaults[name], getattr(base.config, name)
+        if name in kept or value not in (field.default, {}):
+            fields[name] = value
+    return other(**fields)
+
+
+def _folder_name(settings: dict[str, Any], seed: int) -> str:
+    text = ",".join(assignments(dict(sorted(settings.items())) | {"seed": seed}))
     # Lower case, because some file systems do not tell the two apart.
     name = re.sub(r"[^a-z0-9_.,=+-]+", "_", text.lower())[:_LONGEST_NAME]
-    if name != text:
-        name += "-" + hashlib.sha256(text.encode()).hexdigest()[:8]
-    return Point(name, dataclasses.replace(base, **changes), settings)
+    return name if name == text else f"{name}-{hashlib.sha256(text.encode()).hexdigest()[:8]}"

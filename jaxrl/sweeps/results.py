@@ -1,24 +1,16 @@
-"""What a sweep found, and how it is stored."""
+"""What a sweep found, as a ranking and as `results.csv`."""
 
-import csv
 import dataclasses
-import io
-import json
 import math
 import statistics
 from collections import defaultdict
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-from jaxrl.core.text import assignments, columns, csv_cell, plain
+from jaxrl.core.criteria import RETURN, Criterion
+from jaxrl.core.text import assignments, columns, csv_text, plain
 from jaxrl.store.paths import write_whole
-
-_OUTCOME = "score.json"
-
-
-class Outcome(NamedTuple):
-    score: float = math.nan
-    diverged_at: int | None = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,7 +20,7 @@ class Member:
     run_dir: Path
     settings: dict[str, Any]  # the varied ones
     seed: int
-    score: float  # the last policy's mean return, or NaN if it diverged
+    score: float  # by the sweep's `rank_by`, or NaN if it diverged
     diverged_at: int | None
 
 
@@ -36,27 +28,36 @@ class Member:
 class Sweep:
     """`members`, best first. It prints as a table of settings, ranked by their mean over seeds.
 
-    Where `env` is varied, each environment is ranked apart, one after another.
+    With several environments, each is ranked apart, one after another.
     """
 
     members: list[Member]
+    rank_by: str = RETURN
+    _envs: Mapping[Path, str] = dataclasses.field(default_factory=dict, compare=False)
 
     def __repr__(self) -> str:
-        return "\n\n".join(map(self._table, _by_env(self.members)))
+        return "\n\n".join(map(self._table, self._by_env()))
 
-    @staticmethod
-    def _table(members: list[Member]) -> str:
+    def _by_env(self) -> list[list[Member]]:
+        """Returns in different environments cannot be compared."""
         groups = defaultdict(list)
+        for x in self.members:
+            groups[self._envs.get(x.run_dir, x.settings.get("env"))].append(x)
+        return list(groups.values())
+
+    def _table(self, members: list[Member]) -> str:
+        groups, names = defaultdict(list), _varied(members)
         for member in members:
             groups[tuple(assignments(member.settings))].append(member)
-        rows = [["rank", *map(plain, members[0].settings), "mean", "std", "seeds", "best run"]]
-        for rank, group in enumerate(sorted(groups.values(), key=_badness), 1):
+        mean = "mean" if self.rank_by == RETURN else plain(Criterion.of(self.rank_by).metric)
+        rows = [["rank", *map(plain, names), mean, "std", "seeds", "best run"]]
+        for rank, group in enumerate(sorted(groups.values(), key=self._badness), 1):
             scores, best = _finite(group), group[0]
-            lost = len(group) - len(scores)
+            lost = sum(x.diverged_at is not None for x in group)
             rows.append(
                 [
                     str(rank),
-                    *map(plain, best.settings.values()),
+                    *(plain(best.settings.get(name, "-")) for name in names),
                     f"{statistics.mean(scores):.2f}" if scores else "-",
                     f"{statistics.stdev(scores):.2f}" if len(scores) > 1 else "-",
                     f"{len(group)} ({lost} diverged)" if lost else str(len(group)),
@@ -65,51 +66,31 @@ class Sweep:
             )
         return columns(rows)
 
+    def _badness(self, members: list[Member]) -> tuple[float, float]:
+        """Settings that diverge rank below those that do not, however their other seeds did."""
+        scores, sign = _finite(members), Criterion.of(self.rank_by).sign
+        return 1 - len(scores) / len(members), -sign * statistics.mean(scores) if scores else 0
 
-def ranked(members: list[Member]) -> Sweep:
-    return Sweep(
-        [x for some in _by_env(members) for x in sorted(some, key=lambda x: _badness([x]))]
-    )
 
-
-def _by_env(members: list[Member]) -> list[list[Member]]:
-    """Returns in different environments cannot be compared."""
-    envs = dict.fromkeys(x.settings.get("env") for x in members)
-    return [[x for x in members if x.settings.get("env") == env] for env in envs]
+def ranked(members: list[Member], envs: Mapping[Path, str], criterion: Criterion) -> Sweep:
+    found = Sweep(members, str(criterion), envs)
+    groups = (sorted(some, key=lambda x: found._badness([x])) for some in found._by_env())
+    return dataclasses.replace(found, members=[x for some in groups for x in some])
 
 
 def write_table(folder: Path, sweep: Sweep) -> None:
-    rows: list[Any] = [["run", *sweep.members[0].settings, "seed", "score", "diverged_at"]]
+    names = _varied(sweep.members)
+    rows: list[Any] = [["run", *names, "seed", "score", "diverged_at"]]
     for x in sweep.members:
         score = x.score if math.isfinite(x.score) else ""
-        rows.append([x.run_dir.name, *x.settings.values(), x.seed, score, x.diverged_at or ""])
-    text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows(map(csv_cell, row) for row in rows)
-    write_whole(folder / "results.csv", text.getvalue().encode())
+        settings = (x.settings.get(name, "") for name in names)
+        rows.append([x.run_dir.name, *settings, x.seed, score, x.diverged_at or ""])
+    write_whole(folder / "results.csv", csv_text(rows).encode())
 
 
-def write_outcome(run: Path, asked: dict[str, int], outcome: Outcome) -> None:
-    score = outcome.score if math.isfinite(outcome.score) else None
-    stored = asked | {"score": score, "diverged_at": outcome.diverged_at}
-    write_whole(run / _OUTCOME, json.dumps(stored).encode())
-
-
-def read_outcome(run: Path, asked: dict[str, int]) -> Outcome | None:
-    """None unless the run has been trained and scored as is now `asked`."""
-    try:
-        stored = json.loads((run / _OUTCOME).read_bytes())
-        score, diverged_at = stored.pop("score"), stored.pop("diverged_at")
-        outcome = Outcome(math.nan if score is None else float(score), diverged_at)
-        return outcome if stored == asked else None
-    except (OSError, ValueError, KeyError, TypeError, AttributeError):
-        return None
+def _varied(members: list[Member]) -> list[str]:
+    return list(dict.fromkeys(name for member in members for name in member.settings))
 
 
 def _finite(members: list[Member]) -> list[float]:
     return [member.score for member in members if math.isfinite(member.score)]
-
-
-def _badness(members: list[Member]) -> tuple[float, float]:
-    """Settings that diverge rank below those that do not, however well their other seeds did."""
-    scores = _finite(members)
-    return 1 - len(scores) / len(members), -statistics.mean(scores) if scores else 0

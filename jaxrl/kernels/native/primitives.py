@@ -52,7 +52,9 @@ def _varying_alike(arrays: tuple[Array, ...]) -> list[Array]:
     """Under `shard_map`, this is what sums the gradient of shared weights over the devices."""
     axes = [jax.typeof(x).manual_axis_type.varying for x in arrays]
     every = frozenset().union(*axes)
-    return [lax.pcast(x, tuple(every - own), to="varying") for x, own in zip(arrays, axes, strict=True)]
+    return [
+        lax.pcast(x, tuple(every - own), to="varying") for x, own in zip(arrays, axes, strict=True)
+    ]
 
 
 def _call(target: str, layer: Layer, results: list[Any], *arrays: Array) -> Any:
@@ -90,7 +92,9 @@ def _of_moving(layer: Layer, primals: Any, moving: tuple[int, ...]) -> tuple[Any
     """The plain form as a function of the `moving` arguments, and their values."""
 
     def function(*some: Array) -> Array:
-        return jax.vmap(layer.by_xla)(*(dict(enumerate(primals)) | dict(zip(moving, some, strict=True))).values())
+        return jax.vmap(layer.by_xla)(
+            *(dict(enumerate(primals)) | dict(zip(moving, some, strict=True))).values()
+        )
 
     return function, [primals[i] for i in moving]
 
@@ -103,7 +107,7 @@ def _tangent_plain(*arrays: Array, layer: Layer, moving: tuple[int, ...]) -> lis
     return [jax.jvp(*_of_moving(layer, arrays[:3], moving), list(arrays[4:]))[1]]
 
 
-def _tangent_transposed(dy: Any, *arrays: Any, **params: Any) -> list[Array | None]:
+def _tangent_transposed(dy: Any, *arrays: Any, **params: Any) -> list[Any]:
     found = _backward.bind(*arrays[:4], ad.instantiate_zeros(dy[0]), **params)
     pairs = zip(found, arrays[4:], strict=True)
     return [None] * 4 + [gradient if ad.is_undefined_primal(x) else None for gradient, x in pairs]
@@ -140,7 +144,9 @@ def _batched(primitive: Primitive, arrays: Any, axes: Any, **params: Any) -> Any
         return lax.collapse(jnp.moveaxis(batching.bdim_at_front(x, axis, count), 0, at), at, at + 2)
 
     results = primitive.bind(*map(fold, arrays, axes, is_weight), **params)
-    unfolded = [x.reshape(*x.shape[:at], count, x.shape[at] // count, *x.shape[at + 1 :]) for x in results]
+    unfolded = [
+        x.reshape(*x.shape[:at], count, x.shape[at] // count, *x.shape[at + 1 :]) for x in results
+    ]
     return unfolded, [at] * len(results)
 
 

@@ -1,0 +1,69 @@
+"""What a callback sees of a run, and what a run will log."""
+
+import dataclasses
+import inspect
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxrl.core.criteria import Criterion
+from jaxrl.core.errors import ConfigError
+from jaxrl.networks.policy import Policy
+from jaxrl.runners.base import Runner, report
+from jaxrl.store.logs import Row, evaluation_names
+
+
+@dataclasses.dataclass
+class RunView:
+    """The second argument of a callback that takes two. It holds for the length of that call."""
+
+    run_dir: Path
+    config: Any
+    _get_policy: Callable[[], Policy] = dataclasses.field(repr=False)
+    _is_stopped: bool = dataclasses.field(default=False, repr=False)
+
+    @property
+    def policy(self) -> Policy:
+        """A copy of the policy as it is now, which you may keep."""
+        return self._get_policy()
+
+    def stop(self) -> None:
+        """End this run here, with a checkpoint. In a sweep, the other members go on."""
+        self._is_stopped = True
+
+
+Callback = Callable[[Row, RunView], object]
+
+
+def checked_callback(callback: Any) -> Callback | None:
+    """Only one that needs a second argument gets it, so `print` and `wandb.log` can serve."""
+    if callback is None:
+        return None
+    if not callable(callback):
+        raise ConfigError(f"callback is {callback!r}, but must be a function of one dict")
+    if _takes(callback, 1):
+        return lambda row, _: callback(row)
+    if not _takes(callback, 2):
+        raise ConfigError("callback must take (row) or (row, run); give other arguments defaults")
+    return callback
+
+
+def _takes(function: Callable[..., Any], count: int) -> bool:
+    try:
+        inspect.signature(function).bind(*range(count))
+    except TypeError:
+        return False
+    except ValueError:  # A built-in may have no signature.
+        pass
+    return True
+
+
+def check_logged(criterion: Criterion, runner: Runner) -> None:
+    evaluated = evaluation_names(runner.config.log_info)
+    if criterion.metric not in evaluated:
+        like = jax.eval_shape(runner.init, jax.random.key(0)).logged
+        logged = report(*jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), like))
+        criterion.check([*evaluated, *logged, *runner.phases])

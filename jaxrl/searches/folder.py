@@ -1,0 +1,83 @@
+"""A search's folder: what the search is, Optuna's record of it, and its unfinished trials."""
+
+import contextlib
+import dataclasses
+import io
+import json
+import tomllib
+import warnings
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from jaxrl.core.config_text import load_config, to_toml
+from jaxrl.core.errors import ConfigError, one_line
+from jaxrl.searches.trials import Scoring, Trainer, Trial
+from jaxrl.store.arrays import flatten, unflatten
+from jaxrl.store.folder import read_json
+from jaxrl.store.paths import write_whole
+
+FORMAT_VERSION = 1
+MARKER, _BASE, _JOURNAL, _UNFINISHED = "search.json", "base.toml", "optuna.log", "unfinished.npz"
+
+
+def claim(folder: Path, scoring: Scoring, about: dict[str, Any]) -> None:
+    """Write down what the search is, or check that it is the one that the folder has."""
+    about = json.loads(json.dumps({"format_version": FORMAT_VERSION} | about))
+    if not (folder / _JOURNAL).exists():
+        write_whole(folder / MARKER, f"{json.dumps(about, indent=2)}\n".encode())
+        write_whole(folder / _BASE, to_toml(scoring.config).encode())
+    configs = (load_config(folder / _BASE), scoring.config)
+    old, new = (tomllib.loads(to_toml(config)) for config in configs)
+    old, new = old | read_json(folder / MARKER, FORMAT_VERSION), new | about
+    for name in (x for x in new if old.get(x) != new[x]):
+        raise ConfigError(
+            f"run_dir {folder} holds a different search ({name} was {old.get(name)!r} and is now "
+            f"{new[name]!r}); choose a new folder, or use the old settings to resume"
+        )
+
+
+def open_storage(optuna: Any, folder: Path) -> Any:
+    """The folder is locked already, and a lock of Optuna's own would outlive a killed search."""
+
+    class Unlocked:
+        acquire = release = staticmethod(lambda: True)
+
+    path = folder / _JOURNAL
+    with contextlib.suppress(FileNotFoundError), path.open("r+b") as file:
+        file.truncate(file.read().rfind(b"\n") + 1)  # A kill may have cut the last line short.
+    backend = optuna.storages.journal.JournalFileBackend(str(path), Unlocked())
+    return optuna.storages.JournalStorage(backend)
+
+
+def save_unfinished(folder: Path, trials: list[Trial]) -> None:
+    """Their settings are in Optuna's record, unless a population has changed them."""
+    arrays = flatten({str(trial.number): trial.states for trial in trials}, "states")
+    fields: list[dict[str, Any]] = [vars(trial) | {"states": []} for trial in trials]
+    np.savez(data := io.BytesIO(), allow_pickle=False, trials=json.dumps(fields), **arrays)
+    write_whole(folder / _UNFINISHED, data.getvalue())
+
+
+def load_unfinished(folder: Path) -> tuple[dict[int, Trial], dict[str, np.ndarray]]:
+    """By number and without their states, and the arrays for `with_states`."""
+    try:
+        with np.load(folder / _UNFINISHED, allow_pickle=False) as stored:
+            arrays = dict(stored)
+        return {x["number"]: Trial(**x) for x in json.loads(arrays["trials"].item())}, arrays
+    except FileNotFoundError:
+        return {}, {}
+    except (zipfile.BadZipFile, ValueError, KeyError, EOFError, TypeError) as error:
+        message = f"{folder / _UNFINISHED} is damaged ({one_line(error)}); those trials start again"
+        warnings.warn(message, stacklevel=2)
+        return {}, {}
+
+
+def with_states(trial: Trial, arrays: Any, scoring: Scoring, trainer: Trainer) -> Trial:
+    like = [trainer.program(config).like for config in scoring.configs(trial.settings)]
+    return dataclasses.replace(trial, states=unflatten(arrays, like, f"states.{trial.number}"))
+
+
+def forget_unfinished(folder: Path) -> None:
+    (folder / _UNFINISHED).unlink(missing_ok=True)
