@@ -106,10 +106,12 @@ class Study(abc.ABC):
         handle, score = self._handles.pop(trial.number), trial.scores[-1]
         state = "diverged" if trial.has_diverged else state if math.isfinite(score) else "unscored"
         handle.set_user_attr("state", state)
-        if state == "complete":
-            self._study.tell(handle, score)
-        else:
-            self._study.tell(handle, state=TrialState.PRUNED)
+        try:
+            self._study.tell(handle, *([score] if state == "complete" else [None, TrialState.PRUNED]))
+        except RuntimeError as error:  # It is how a sampler says that its grid is used up.
+            if "Study.stop" not in str(error):
+                raise
+            self.count = 0
         shown = " ".join(assignments({n: _short(x) for n, x in trial.settings.items()}))
         self._say(
             f"trial {trial.number}  {state} in round {len(trial.scores)}  {score:.5g}  {shown}"

@@ -35,9 +35,9 @@ class Base(NamedTuple):
 
 
 def bases_of(sources: Any) -> list[Base]:
+    if isinstance(sources, Base):
+        return [sources]
     if not isinstance(sources, list | tuple):
-        if isinstance(sources, Base):
-            return [sources]
         given = () if isinstance(sources, RunConfig) else read_fields(sources)[1]
         return [Base(load_config(sources), frozenset(given))]
     if not sources:

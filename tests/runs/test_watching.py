@@ -55,3 +55,44 @@ def test_a_failing_callback_loses_nothing(tmp_path):
         assert (tmp_path / "a" / file).read_text() == (tmp_path / "b" / file).read_text()
     with pytest.raises(jaxrl.ConfigError, match="callback is 3, but must be a function"):
         jaxrl.fit(CONFIG, tmp_path / "c", callback=3)
+
+
+def test_any_metric_can_pick_the_best_checkpoint():
+    table = {"metrics.step": [1, 2, 3], "metrics.loss": [5, 2, np.nan], "evaluations.step": [1]}
+    table |= {"evaluations.eval/episode_return": [1.0], "keep.rank_by": bytearray(b"min:loss")}
+    assert checkpoints.best_step([1, 2], {k: np.array(x) for k, x in table.items()}) == 2
+
+
+def test_a_callback_sees_the_policy_and_stops_the_run(tmp_path):
+    policies = []
+
+    def watch(row, run):
+        policies.append(run.policy)
+        if row["step"] == 512:
+            run.stop()
+
+    result = jaxrl.fit(CONFIG, tmp_path, callback=watch, checkpoint_every_steps=256)
+    assert result.metrics["step"].tolist() == checkpoints.saved_steps(tmp_path) == [256, 512]
+    assert_same(policies, [jaxrl.load_policy(tmp_path, checkpoint=256), result.policy])
+
+    # Neither an optional second argument nor a result means anything.
+    def log(row, step=None):
+        assert step is None
+        return True
+
+    assert jaxrl.fit(CONFIG, tmp_path, callback=log).metrics["step"][-1] == 1536
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"rank_by": "entropie"}, "did you mean 'entropy'"),
+        ({"rank_by": "info/won"}, "add 'won' to log_info"),
+        ({"rank_by": "eval/episode_length"}, "set eval_every_steps"),
+        ({"callback": lambda a, b, c: None}, r"must take \(row\) or \(row, run\)"),
+    ],
+)
+def test_a_wrong_metric_or_callback_is_refused_before_a_folder_is_made(options, message, tmp_path):
+    with pytest.raises(jaxrl.ConfigError, match=message):
+        jaxrl.fit(CONFIG, tmp_path / "run", **options)
+    assert not (tmp_path / "run").exists()

@@ -1,0 +1,187 @@
+import csv
+import dataclasses
+
+import jax
+import numpy as np
+import optuna
+import pytest
+
+import jaxrl
+from jaxrl.cli import main
+from jaxrl.core.config_text import to_toml
+from jaxrl.searches import studies
+from jaxrl.searches.ranges import Range
+from jaxrl.searches.trials import Trainer
+from tests.helpers import Constant, assert_close, small
+from tests.hosted import Probe
+
+# Its loss is -entropy_coef * log 2, whatever happens.
+FLAT = small(jaxrl.a2c, 7, policy_coef=0, value_coef=0, learning_rate=0)
+QUIET = {"progress": False, "final_seeds": 0, "eval_episodes": 3}
+
+
+def kill_after(monkeypatch, rounds):
+    advance, calls = Trainer.advance, []
+
+    def dying(self, trials):
+        calls.append([len(x.scores) for x in trials])
+        if len(calls) == rounds + 1:
+            raise KeyboardInterrupt
+        advance(self, trials)
+
+    monkeypatch.setattr(studies, "SECONDS_PER_SAVE", 0)
+    monkeypatch.setattr(Trainer, "advance", dying)
+    return calls
+
+
+@pytest.mark.slow
+def test_pruned_trials_make_room_and_floats_never_compile_again(tmp_path, compiles, monkeypatch):
+    rounds = kill_after(monkeypatch, 99)
+    options = {
+        "trials": 9,
+        "rounds": 3,
+        "trials_at_once": 3,
+        "rank_by": "min:loss",
+        "env": Constant(),
+    }
+    options["pruner"] = optuna.pruners.ThresholdPruner(upper=-np.log(2))
+    found = jaxrl.tune(FLAT, tmp_path, {"entropy_coef": "log(0.1, 10)"}, **options, **QUIET)
+
+    for trial in found.trials:
+        coefficient = trial.settings["entropy_coef"]
+        assert trial.score == pytest.approx(-coefficient * np.log(2), 1e-3)
+        assert (trial.state, trial.rounds) == (
+            ("complete", 3) if coefficient > 1 else ("pruned", 1)
+        )
+    assert found.config.entropy_coef == max(x.settings["entropy_coef"] for x in found.trials)
+    assert any(len(set(positions)) > 1 for positions in rounds)
+    assert sum("_advance_all" in name for name in compiles) == 1
+    rows = list(csv.DictReader((tmp_path / "trials.csv").read_text().splitlines()))
+    assert [float(row["score"]) for row in rows] == [x.score for x in found.trials]
+    assert jaxrl.load_config(tmp_path / "best.toml") == found.config
+
+
+@pytest.mark.slow
+def test_a_trial_is_its_runs_and_the_winner_is_scored_on_other_seeds(tmp_path, capsys):
+    config, envs = (
+        small(jaxrl.a2c, 7, env_options={"max_steps_in_episode": 30}),
+        ["CartPole-v1", "Acrobot-v1"],
+    )
+    (tmp_path / "a.toml").write_text(to_toml(config))
+    flags = "--search learning-rate=uniform(0.01,0.1) gamma=0.5,0.9 --trials 2 --final-seeds 2"
+    flags += (
+        f" --eval-episodes 3 --envs {' '.join(envs)} --normalize CartPole-v1=0,30 Acrobot-v1=-40,0"
+    )
+    assert (
+        main(["tune", str(tmp_path / "a.toml"), *flags.split(), "--run-dir", str(tmp_path / "s")])
+        == 0
+    )
+    best = next(csv.DictReader((tmp_path / "s/trials.csv").read_text().splitlines()))
+    winner = jaxrl.load_config(tmp_path / "s/best.toml")
+
+    def alone(seed):
+        key = jax.random.key(seed)
+        options = {"num_episodes": 3, "env_options": config.env_options}
+        return jaxrl.evaluate(
+            train(key).policy, envs[0], jax.random.fold_in(key, 1), **options
+        ).returns
+
+    train = jaxrl.a2c.make_train(winner)
+    # No policy swings Acrobot up in 30 steps.
+    assert float(best["score"]) == pytest.approx((np.mean([alone(0), alone(1)]) / 30 + 0.25) / 2)
+    final = jaxrl.load_results(tmp_path / f"s/trial-{best['trial']}", metric="score")
+    assert {run.settings["seed"] for run in final.runs} == {2, 3}
+    score = (final.scores("a2c")[final.envs.index(envs[0])].mean() / 30 + 0.25) / 2
+    assert f"score on 2 fresh seeds: {score:.5g} " in capsys.readouterr().out
+    assert (tmp_path / "s/trials.png").stat().st_size > 0
+
+
+@pytest.mark.slow
+def test_a_killed_search_resumes_and_takes_more_trials(tmp_path, monkeypatch):
+    def tune(search="log(1e-3, 1e-1)", trials=2):
+        options = {"trials": trials, "trials_at_once": 2, "rounds": 3}
+        return jaxrl.tune(
+            small(jaxrl.a2c, 7), tmp_path, {"learning_rate": search}, **options, **QUIET
+        )
+
+    rounds = kill_after(monkeypatch, 2)
+    with pytest.raises(KeyboardInterrupt):
+        tune()
+    with (tmp_path / "optuna.log").open("a") as file:
+        file.write('{"op_code": 4, "wor')
+    with pytest.raises(jaxrl.ConfigError, match=r"holds a different search \(search was"):
+        tune("log(1e-4, 1e-1)")
+    found = tune(trials=3)
+    assert rounds[2:5] == [[2, 2], [2, 2], [0]]
+    assert len({x.settings["learning_rate"] for x in found.trials if x.state == "complete"}) == 3
+
+
+@pytest.mark.slow
+def test_a_population_resumes_and_its_schedule_repeats_the_winner(tmp_path, monkeypatch):
+    config = small(jaxrl.a2c, 9)
+    options = {"trials": 4, "seeds": 1, "rounds": 4, "population": True, "rank_by": "min:entropy"}
+    search = {"learning_rate": "log(1e-3, 2e-2)", "entropy_coef": [0.0, 0.01, 0.02]}
+    whole = jaxrl.tune(config, tmp_path / "a", search, **options, **QUIET)
+    kill_after(monkeypatch, 2)
+    with pytest.raises(KeyboardInterrupt):
+        jaxrl.tune(config, tmp_path / "b", search, **options, **QUIET)
+    assert jaxrl.tune(config, tmp_path / "b", search, **options, **QUIET).trials == whole.trials
+
+    changed = next(x for x in whole.trials if len(set(x.settings["learning_rate"].values)) > 1)
+    again = dataclasses.replace(whole.config, num_logs=9, **changed.settings)
+    metrics = jaxrl.a2c.make_train(again)(jax.random.key(0)).metrics
+    assert_close(metrics["entropy"][6:].mean(), changed.score, 1e-3)
+    assert "steps(" in (tmp_path / "a/best.toml").read_text()
+
+
+@pytest.mark.slow
+def test_host_environments_other_shapes_and_divergence(tmp_path):
+    search = {"hidden_sizes": [[4], [8]], "learning_rate": [0.05, 1e38]}
+    texts = {"hidden_sizes": ["[4]", "[8]"], "learning_rate": ["0.05", "1e+38"]}
+    options = {
+        "trials": 9,
+        "seeds": 1,
+        "rounds": 2,
+        "sampler": optuna.samplers.GridSampler(texts, 0),
+    }
+    found = jaxrl.tune(small(jaxrl.a2c), tmp_path, search, env=Probe, **options, **QUIET)
+    assert [(x.state, x.settings["learning_rate"]) for x in found.trials] == [
+        *[("complete", 0.05)] * 2,
+        *[("diverged", 1e38)] * 2,
+    ]
+
+
+def test_a_nudge_stays_in_its_range():
+    assert [Range("log", (1, 2)).nudged(x, way) for x, way in [(1, 1), (1, -1), (2, 1)]] == [
+        1.25,
+        1,
+        2,
+    ]
+    assert Range("uniform", (0, 10)).nudged(5, -1) == 4
+    assert [Range("list", (3, 1, 2)).nudged(x, 1) for x in (1, 3)] == [2, 3]
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("", "search is empty"),
+        ("--search learning_rat=log(1e-5,1)", "did you mean 'learning_rate'"),
+        ("--search gamma=uniform(0.9,1.5)", "must be at most 1; narrow the range"),
+        ("--search gamma=log(0,1)", "both above 0"),
+        ("--search gamma=uniform(1,0)", "the lesser first"),
+        ("--search gamma=normal(0,1)", "a range is log(LOW, HIGH)"),
+        ("--search gamma=0.5,2", "gamma is 2, but must be at most 1"),
+        ("--search num_envs=log(4,64)", "list its values"),
+        ("--search num_minibatches=4,7", "does not divide"),
+        ("--search seed=1,2", "set seeds"),
+        ("--search num_envs=4,8 --population", "search only numbers for float settings"),
+        ("--search gamma=0,1 --rank-by entropie", "did you mean 'entropy'"),
+        ("--search gamma=0,1 --rounds 999", "a run has 976 updates"),
+        ("--search gamma=0,1 --envs CartPol-v1", "did you mean 'CartPole-v1'"),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:tune_cpu has no effect")
+def test_a_wrong_search_gets_one_line_and_no_folder(flags, message, tmp_path, capsys):
+    assert main(["tune", "ppo/cartpole", *flags.split(), "--run-dir", str(tmp_path / "s")]) == 2
+    (line,) = capsys.readouterr().err.splitlines()
+    assert message in line and not (tmp_path / "s").exists()
