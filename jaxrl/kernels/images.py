@@ -34,6 +34,7 @@ class Layer(NamedTuple):
         return self._by(by_products, _pool_by_slices, x, kernel, bias)
 
     def _by(self, convolve: Any, pool: Any, x: Array, kernel: Array, bias: Array) -> Array:
+        x = x.astype(kernel.dtype)
         y = convolve(jax.nn.relu(x) if self.rectifies else x, kernel, self.stride, self.padding)
         return pool(y + bias) if self.pools else y + bias
 

@@ -11,6 +11,7 @@ from jaxrl.core.spaces import Space
 from jaxrl.networks.heads import distribution_of, outputs_of
 from jaxrl.networks.interface import Inputs, Network, Outputs
 from jaxrl.networks.mazes import MazeCNN
+from jaxrl.networks.torsos import MLP
 from jaxrl.ops import masked
 from jaxrl.ops.distributions import DiagonalGaussian, Distribution, Hybrid
 
@@ -31,6 +32,11 @@ class ActorCritic(Network):
     def _takes_codes(self) -> bool:
         """Whether a maze's cells should come as integers, and not one-hot."""
         return all(isinstance(torso, MazeCNN) for torso in self.torsos.values())
+
+    @property
+    def _takes_bits(self) -> bool:
+        """Whether numbers that are stored as booleans should come as such, and not as floats."""
+        return all(type(torso) is MLP for torso in self.torsos.values())
 
     @nn.nowrap
     def initial_carry(self) -> PyTree:

@@ -7,7 +7,7 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jaxrl.kernels.convolution import convolve
+from jaxrl.kernels.convolution import convolve, dense
 from jaxrl.kernels.images import Layer
 
 GAIN = math.sqrt(2)
@@ -31,7 +31,8 @@ class Linear(nn.Module):
         bias = self.param("bias", nn.initializers.zeros, (self.size,), jnp.float32)
         # A CPU multiplies `[B, 1, F]`, as one observation under vmap is, a row at a time.
         rows = x.reshape(*(n for n in x.shape[:-1] if n != 1), x.shape[-1])
-        y = jnp.einsum("...i,oi->...o", rows, weight.astype(x.dtype)) + bias.astype(x.dtype)
+        dtype = jnp.float32 if x.dtype == bool else x.dtype
+        y = dense(rows, weight.astype(dtype), bias.astype(dtype))
         return y.reshape(*x.shape[:-1], self.size)
 
 

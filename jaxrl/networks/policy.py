@@ -98,7 +98,12 @@ class Policy:
 
         Noisy layers draw from `key`, as Flax's "noise" stream.
         """
-        inputs = inputs_of(self.spec, self.encode(observation), first, feedback)
+        seen = self.encode(observation)
+        is_bits = isinstance(self.spec.observation, Box) and jnp.result_type(observation) == jnp.bool
+        is_raw = self.params.observation_statistics is None
+        if is_bits and is_raw and getattr(self.network, "_takes_bits", False):
+            seen = jnp.reshape(observation, seen.shape)
+        inputs = inputs_of(self.spec, seen, first, feedback)
         rngs = None if key is None else {"noise": key}
         applied: PyTree = self.network.apply(
             {"params": self.params.weights}, memory, inputs, rngs=rngs

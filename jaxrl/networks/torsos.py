@@ -24,7 +24,10 @@ class MLP(nn.Module):
 
     @nn.compact
     def __call__(self, observations: PyTree) -> Float[Array, "N F"]:
-        arrays = [to_float(x, self.dtype) for x in jax.tree.leaves(observations)]
+        arrays = jax.tree.leaves(observations)
+        is_bits = all(x.dtype == bool for x in arrays) and jnp.dtype(self.dtype) == jnp.float32
+        if not (is_bits and self.hidden_sizes):  # which a dense layer takes faster as they are
+            arrays = [to_float(x, self.dtype) for x in arrays]
         x = jnp.concatenate([x.reshape(len(x), x.size // len(x)) for x in arrays], axis=-1)
         for index, size in enumerate(self.hidden_sizes):
             x = self.activation(Linear(size, GAIN, name=f"dense_{index}")(x))

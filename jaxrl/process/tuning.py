@@ -57,6 +57,7 @@ def tune_cpu(config: RunConfig | ConfigSource, *, num_runs: int = 1) -> None:
         )
     is_mlp = getattr(settings, "network", "") == "mlp"
     is_small = is_mlp and settings.minibatch_size * _widest_layer(settings) ** 2 <= _SMALL_LAYER
+    is_small |= is_mlp and settings.env.endswith("-MinAtar") and _widest_layer(settings) <= 64
     # With one thread, a host environment's actor would wait for the learner.
     is_small &= not (settings.policy_lag and is_on_host(settings.env))
 

@@ -107,7 +107,9 @@ class Study(abc.ABC):
         state = "diverged" if trial.has_diverged else state if math.isfinite(score) else "unscored"
         handle.set_user_attr("state", state)
         try:
-            self._study.tell(handle, *([score] if state == "complete" else [None, TrialState.PRUNED]))
+            self._study.tell(
+                handle, *([score] if state == "complete" else [None, TrialState.PRUNED])
+            )
         except RuntimeError as error:  # It is how a sampler says that its grid is used up.
             if "Study.stop" not in str(error):
                 raise

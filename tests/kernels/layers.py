@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxrl.kernels.convolution import convolve, has_native_form
+from jaxrl.kernels.convolution import convolve, dense, has_native_form
 from jaxrl.kernels.images import Layer
 from jaxrl.kernels.native import primitives
 
@@ -59,6 +59,26 @@ def expected(layer, x, kernel, bias, dy):
     return y, dx, np.reshape(d_kernel, kernel.shape), d_out.sum((0, 1, 2))
 
 
+def check_bits(seed):
+    rng = np.random.default_rng(seed)
+    count, inputs, outputs = rng.integers(1, 9), rng.integers(128, 300), 16 * rng.integers(1, 11)
+    x = rng.random((count, inputs)) < rng.choice([0, 0.1, 0.5, 1])
+    weight, bias, dy = (
+        rng.normal(size=s).astype("f") for s in [(outputs, inputs), outputs, (count, outputs)]
+    )
+
+    @jax.jit
+    def both(x, *weights):
+        y, pull_back = jax.vjp(lambda *weights: dense(x, *weights), *weights)
+        return y, *pull_back(dy)
+
+    assert "jaxrl_backward" in both.lower(x, weight, bias).as_text()
+    for found, exact in zip(
+        both(x, weight, bias), [x @ weight.T + bias, dy.T @ x, dy.sum(0)], strict=True
+    ):
+        np.testing.assert_allclose(found, exact, 0, 1e-4)
+
+
 def check(seed):
     layer, arrays = drawn(seed)
     assert has_native_form() and primitives.suits(layer, *arrays[:2])
@@ -68,6 +88,7 @@ def check(seed):
         y, pull_back = jax.vjp(lambda *x: convolve(layer, *x), *arrays)
         return y, *pull_back(dy)
 
+    check_bits(seed)
     shape = jax.eval_shape(layer.by_xla, *arrays).shape
     dy = np.random.default_rng(seed).normal(size=shape).astype("f")
     wanted = expected(layer, *arrays, dy)

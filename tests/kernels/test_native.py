@@ -13,9 +13,10 @@ from jax.sharding import Mesh, PartitionSpec
 
 import jaxrl
 from jaxrl.kernels.convolution import convolve, has_native_form
+from jaxrl.kernels.forms import forced
 from jaxrl.kernels.images import Layer
 from jaxrl.kernels.native import building
-from tests.helpers import assert_close, clean_environment, python
+from tests.helpers import KEY, assert_close, clean_environment, python, small
 from tests.kernels import layers
 
 ROOT = Path(__file__).parents[2]
@@ -185,3 +186,13 @@ print(jax.jit(jaxrl.networks.ImpalaCNN().init_with_output)(jax.random.key(0), fr
     assert done.stdout == "(1, 256)\n"
     (line,) = done.stderr.splitlines()
     assert "slower form" in line and "no-such" in line
+
+
+@pytest.mark.slow
+def test_minatar_learns_from_booleans_as_it_does_from_floats():
+    config = small(jaxrl.ppo, 2, env="Breakout-MinAtar", hidden_sizes=(16,))
+    native = jax.jit(jaxrl.ppo.make_train(config)).lower(KEY)
+    assert "jaxrl_backward" in native.as_text()
+    with forced("plain"):
+        plain = jaxrl.ppo.make_train(config)(KEY)
+    assert_close(native.compile()(KEY).policy, plain.policy, 1e-4)

@@ -18,7 +18,7 @@ from rliable import library, metrics
 np.random.seed(0)
 x, y, thresholds = map(np.array, json.loads(sys.argv[1]))
 found = [
-    library.get_interval_estimates({0: x}, lambda x: np.array([metrics.aggregate_iqm(x)]), reps=2000),
+    library.get_interval_estimates({0: x}, lambda x: metrics.aggregate_iqm(x)[None], reps=2000),
     library.create_performance_profile({0: x}, thresholds, reps=2000),
     library.get_interval_estimates({0: (x, y)}, metrics.probability_of_improvement, reps=1000),
 ]

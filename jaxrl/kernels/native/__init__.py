@@ -1,1 +1,1 @@
-"""A convolutional layer for CPUs in C++, which is compiled on the machine that runs it."""
+"""Layers for CPUs in C++, which is compiled on the machine that runs it."""

@@ -33,7 +33,7 @@ def is_available() -> bool:
         lines = getattr(error, "stderr", "").splitlines()
         cause = next((x for x in lines if "error" in x), one_line(error))
         warnings.warn(
-            f"convolutions take XLA's slower form, because the native one could not be built "
+            f"some layers take XLA's slower form, because the native one could not be built "
             f"({cause}); install g++ or clang++, and name it in CXX if it is not `c++`",
             stacklevel=2,
         )

@@ -2,6 +2,7 @@
 #include <atomic>
 #include <thread>
 
+#include "bits.h"
 #include "layer.h"
 #include "xla/ffi/api/ffi.h"
 
@@ -10,6 +11,7 @@ namespace ffi = xla::ffi;
 namespace {
 
 using Array = ffi::Buffer<ffi::F32>;
+using Input = ffi::AnyBuffer;  // floats, or booleans for a dense layer
 using Choices = ffi::Buffer<ffi::S32>;
 
 constexpr Index kMostInImage = 1 << 24;        // floats, which keeps every offset within an int
@@ -26,11 +28,13 @@ bool has_shape(const Buffer& buffer, std::initializer_list<Index> shape) {
 }
 
 // `y` and `bias` may be gradients. There is no layer if the shapes are wrong or unsupported.
-std::optional<Layer> layer_of(Options o, Array x, Array kernel, Array bias, Array y, Choices choice) {
+std::optional<Layer> layer_of(Options o, Input x, Array kernel, Array bias, Array y, Choices choice) {
   const auto in = x.dimensions(), taps = kernel.dimensions();
   if (in.size() != 5 || taps.size() != 5 || !x.element_count() || !kernel.element_count()) return {};
   const Layer l{in[1], in[2], in[3], in[4], taps[1], taps[4], o.stride, o.pads, o.rectifies, o.pools};
   if (l.stride < 1 || l.stride > l.size || l.outputs % kWidest) return {};
+  const bool is_dense = l.height * l.width * l.size == 1 && !l.pools;
+  if (x.element_type() != ffi::F32 && !(x.element_type() == ffi::PRED && is_dense)) return {};
   if (l.convolved(l.height) < 1 || l.convolved(l.width) < 1) return {};
   if (l.height * l.width * std::max(l.channels, l.outputs) > kMostInImage) return {};
   const Index groups = in[0], rows = l.pooled(l.height), columns = l.pooled(l.width);
@@ -92,26 +96,46 @@ auto* part(const Buffer& buffer, Index group) {
   return size ? buffer.typed_data() + group * size : nullptr;
 }
 
-ffi::Error forward(ffi::ThreadPool pool, Options o, Array x, Array kernel, Array bias,
+template <class T>
+const T* part(Input x, Index group) {
+  return static_cast<const T*>(x.untyped_data()) + x.element_count() / x.dimensions()[0] * group;
+}
+
+ffi::Error forward(ffi::ThreadPool pool, Options o, Input x, Array kernel, Array bias,
                    ffi::Result<Array> y, ffi::Result<Choices> choice) {
   const auto layer = layer_of(o, x, kernel, bias, *y, *choice);
   if (!layer) return refusal();
-  return run(pool, o, *layer, x.dimensions()[0], false, [&](auto& pass, auto share, Index g) {
-    pass.forward(share, part(x, g), part(kernel, g), part(bias, g), part(*y, g), part(*choice, g));
+  const Index groups = x.dimensions()[0];
+  if (x.element_type() == ffi::PRED) {
+    for (Index g = 0; g < groups; ++g) {
+      BitsPass(*layer).forward(part<bool>(x, g), part(kernel, g), part(bias, g), part(*y, g));
+    }
+    return ffi::Error::Success();
+  }
+  return run(pool, o, *layer, groups, false, [&](auto& pass, auto share, Index g) {
+    pass.forward(share, part<float>(x, g), part(kernel, g), part(bias, g), part(*y, g),
+                 part(*choice, g));
   });
 }
 
 // `dx` has no channels if it is not wanted.
-ffi::Error backward(ffi::ThreadPool pool, Options o, Array x, Array kernel, Choices choice, Array dy,
+ffi::Error backward(ffi::ThreadPool pool, Options o, Input x, Array kernel, Choices choice, Array dy,
                     ffi::Result<Array> dx, ffi::Result<Array> d_kernel, ffi::Result<Array> d_bias) {
   const auto l = layer_of(o, x, kernel, *d_bias, dy, choice);
   if (!l) return refusal();
   const Index groups = x.dimensions()[0], channels = dx->element_count() ? l->channels : 0;
   if (!has_shape(*dx, {groups, l->count, l->height, l->width, channels})) return refusal();
   if (!(d_kernel->dimensions() == kernel.dimensions())) return refusal();
+  if (x.element_type() == ffi::PRED) {
+    if (channels) return refusal();
+    for (Index g = 0; g < groups; ++g) {
+      BitsPass(*l).backward(part<bool>(x, g), part(dy, g), part(*d_kernel, g), part(*d_bias, g));
+    }
+    return ffi::Error::Success();
+  }
   return run(pool, o, *l, groups, true, [&](auto& pass, auto share, Index g) {
-    pass.backward(share, part(x, g), part(kernel, g), part(choice, g), part(dy, g), part(*dx, g),
-                  part(*d_kernel, g), part(*d_bias, g));
+    pass.backward(share, part<float>(x, g), part(kernel, g), part(choice, g), part(dy, g),
+                  part(*dx, g), part(*d_kernel, g), part(*d_bias, g));
   });
 }
 
@@ -125,10 +149,10 @@ XLA_FFI_REGISTER_STRUCT_ATTR_DECODING(Options, ffi::StructMember<int64_t>("strid
 
 XLA_FFI_DEFINE_HANDLER_SYMBOL(jaxrl_forward, forward,
                               ffi::Ffi::Bind().Ctx<ffi::ThreadPool>().Attrs<Options>()
-                                  .Arg<Array>().Arg<Array>().Arg<Array>()
+                                  .Arg<Input>().Arg<Array>().Arg<Array>()
                                   .Ret<Array>().Ret<Choices>());
 
 XLA_FFI_DEFINE_HANDLER_SYMBOL(jaxrl_backward, backward,
                               ffi::Ffi::Bind().Ctx<ffi::ThreadPool>().Attrs<Options>()
-                                  .Arg<Array>().Arg<Array>().Arg<Choices>().Arg<Array>()
+                                  .Arg<Input>().Arg<Array>().Arg<Choices>().Arg<Array>()
                                   .Ret<Array>().Ret<Array>().Ret<Array>());

@@ -28,7 +28,9 @@ _IS_WEIGHT = (False, True, True)  # of x, kernel and bias
 
 
 def suits(layer: Layer, x: Array, kernel: Array) -> bool:
-    if not (x.dtype == kernel.dtype == jnp.float32 and x.ndim == 4):
+    """Booleans suit only as a dense layer's inputs."""
+    is_bits = x.dtype == bool and x.shape[1:3] == kernel.shape[:2] == (1, 1) and not layer.pools
+    if not (kernel.dtype == jnp.float32 and (is_bits or x.dtype == jnp.float32) and x.ndim == 4):
         return False
     if not all(isinstance(size, int) and size > 0 for size in (*x.shape, *kernel.shape)):
         return False
@@ -67,7 +69,9 @@ def _call(target: str, layer: Layer, results: list[Any], *arrays: Array) -> Any:
 def _forward_shapes(x: Any, kernel: Any, bias: Any, *, layer: Layer) -> list[Any]:
     """Of the result, and of the pool's choices."""
     sides = layer.sides(x.shape[2:4], kernel.shape[1])
-    y = x.update(shape=(*x.shape[:2], *sides, kernel.shape[-1]), weak_type=False)
+    y = x.update(
+        shape=(*x.shape[:2], *sides, kernel.shape[-1]), dtype=kernel.dtype, weak_type=False
+    )
     return [y, y.update(shape=(*y.shape[:-1], y.shape[-1] * layer.pools), dtype=np.dtype("int32"))]
 
 
@@ -119,7 +123,7 @@ def _backward_shapes(*arrays: Any, layer: Layer, moving: tuple[int, ...]) -> lis
 
 def _backward_native(*arrays: Array, layer: Layer, moving: tuple[int, ...]) -> list[Array]:
     x, kernel, bias, choices, dy = arrays
-    dx = x if 0 in moving else jax.ShapeDtypeStruct((*x.shape[:-1], 0), x.dtype)
+    dx = x if 0 in moving else jax.ShapeDtypeStruct((*x.shape[:-1], 0), dy.dtype)
     found = _call(TARGETS[1], layer, [dx, kernel, bias], x, kernel, choices, dy)
     return [found[i] for i in moving]
 
