@@ -30,7 +30,17 @@ FARAMA = {"env": "minigrid:KeyCorridorS3R3", "total_steps": 24_000}
 JAXRL = Entrant("jaxrl", "jaxrl")
 REJAX = Entrant("rejax", "rejax", "rejax")
 SB3 = Entrant("sb3", "sb3", "sb3")
-ATARI = (Entrant("jaxrl", "host", changes=EVERY_CORE), Entrant("sb3", "sb3_atari", "sb3"))
+ATARI = (
+    Entrant("jaxrl", "host", changes=EVERY_CORE),
+    Entrant("sb3", "sb3_atari", "sb3"),
+    Entrant("sb3, tuned", "sb3_atari", "sb3", variant="tuned"),
+)
+HALVES, APART = {"num_actor_threads": 2}, {"policy_lag": 1, "num_actor_devices": 1}
+WHOLE_RUNS = (
+    Entrant("jaxrl", "host", changes=HALVES),
+    Entrant("one thread", "host"),
+    Entrant("torch", "torch_update", "torch", variant="playing"),
+)
 NESTED, NESTED_PQN, NESTED_SAC = (
     (Entrant("jaxrl", "jaxrl", variant="warm"), Entrant("nested scans", f"nested_{name}"))
     for name in ("ppo", "pqn", "sac")
@@ -79,6 +89,9 @@ SUITES = {
         "ppo-cartpole": Case("ppo/cartpole", 76_800, (JAXRL, REJAX, SB3)),
         "ppo-cartpole-16": Case("ppo/cartpole", 51_200, (JAXRL, REJAX), seeds=16),
         "ppo-breakout": Case("ppo/breakout", 163_840, (JAXRL, REJAX, SB3)),
+        "ppo-breakout-cores": Case(
+            "ppo/breakout", 163_840, (JAXRL._replace(changes=EVERY_CORE), REJAX)
+        ),
         "ppo-breakout-16": Case("ppo/breakout", 32_768, (JAXRL, REJAX), seeds=16),
         "a2c-cartpole": Case("a2c/cartpole", 102_400, (JAXRL, SB3)),
     },
@@ -134,6 +147,8 @@ SUITES = {
             for x in ("playground", "craftax", "jumanji")
         },
         "gpu-nature-cnn": Case("ppo/atari", 51_200, UPDATES, rehearsal=FEW_FRAMES),
+        "gpu-atari": Case("ppo/atari", 204_800, WHOLE_RUNS, {"num_envs": 64}, rehearsal=FEW_FRAMES),
+        "gpu-procgen": Case("ppo/procgen_easy", 262_144, WHOLE_RUNS, rehearsal=FEW_FRAMES),
         "gpu-impala-cnn": Case("ppo/procgen_easy", 65_536, UPDATES, rehearsal=FEW_FRAMES),
     },
     "mazes": {
@@ -195,6 +210,28 @@ SUITES = {
                 Entrant("no lag", "host", variant="waiting"),
             ),
             {"rollout_length": 32, "hidden_sizes": (256, 256), "num_epochs": 128},
+        ),
+        "split": Case(
+            "impala/cartpole",
+            1_280,
+            (
+                Entrant("jaxrl", "host", changes=APART, variant="delayed"),
+                Entrant("no lag", "host", changes={"policy_lag": 0}, variant="delayed"),
+                Entrant("one device", "host", variant="delayed"),
+                Entrant("in halves", "host", changes=APART | HALVES, variant="delayed"),
+            ),
+            {"num_envs": 2, "rollout_length": 32},
+        ),
+    },
+    "search": {
+        "tune": Case(
+            "ppo/cartpole",
+            102_400,
+            (
+                Entrant("jaxrl", "tune"),
+                Entrant("optuna over fit", "tune", variant="fit"),
+                Entrant("optuna over sb3", "sb3_tune", "sb3"),
+            ),
         ),
     },
     "jobs": {

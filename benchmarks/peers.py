@@ -18,6 +18,9 @@ REQUIREMENTS = {
         "minatar==1.0.15",
         "ale-py",
         "opencv-python-headless",
+        "envpool==1.2.5",
+        "PyQt5-Qt5; sys_platform == 'linux' and platform_machine == 'x86_64'",
+        "optuna==5.1.0",
     ],
 }
 

@@ -5,6 +5,7 @@ from collections import defaultdict
 from typing import Any
 
 HEADER = ("Case", "Library", "Steps/s", "jaxrl's speed-up", "Compile (s)", "Peak MiB", "Return")
+_LAGS = ("jaxrl", "no lag")
 
 
 def spread(values: list[float | None], style: str) -> str:
@@ -16,10 +17,11 @@ def spread(values: list[float | None], style: str) -> str:
     return middle if low == high else f"{middle} ({low} to {high})"
 
 
-def hidden_by_lag(runs: list[dict[str, Any]]) -> str:
+def hidden_by_lag(runs: list[dict[str, Any]], case: str) -> str:
     """The time that lag saves, as a share of the shorter of collecting and learning without it."""
-    both, shares = [run for run in runs if run["case"] == "lag"], []
-    for lagged, prompt in zip(both[::2], both[1::2], strict=True):
+    pairs = ([x for x in runs if (x["case"], x["library"]) == (case, name)] for name in _LAGS)
+    shares = []
+    for lagged, prompt in zip(*pairs, strict=True):
         learning = prompt["phases"]["time/learn"]
         shorter = min(learning, prompt["seconds"] - learning)
         shares.append((prompt["seconds"] - lagged["seconds"]) / shorter)

@@ -49,13 +49,21 @@ def rehearsed(case: Case) -> Case:
 
 
 def is_installed(name: str, case: Case) -> bool:
-    """Whether a case's suite of environments is. It says so if not."""
+    """Whether what a case needs is. It says so if not."""
     import jaxrl
     from jaxrl.core.registry import LIBRARIES
 
-    prefix = jaxrl.load_config(case.preset).env.partition(":")[0]
-    if prefix in LIBRARIES and importlib.util.find_spec(LIBRARIES[prefix]) is None:
-        print(f"{name} is left out; `pip install '.[{prefix}]'` adds it", file=sys.stderr)
+    extra, workers = (
+        jaxrl.load_config(case.preset).env.partition(":")[0],
+        {x.worker for x in case.entrants},
+    )
+    module = LIBRARIES.get(extra)
+    if "tune" in workers:
+        extra, module = "tune", "optuna"
+    elif extra == "envpool" and "host" in workers:
+        extra, module = "procgen", "envpool"
+    if module and importlib.util.find_spec(module) is None:
+        print(f"{name} is left out; `pip install '.[{extra}]'` adds it", file=sys.stderr)
         return False
     return True
 
@@ -160,8 +168,8 @@ def main() -> None:
     print(table(runs))
     if any(case.rehearsal for case in cases.values()):
         print("\nWith no accelerator, the gpu cases were a rehearsal; their speeds mean nothing")
-    if "lag" in settings:
-        print(f"\npolicy_lag = 1 hid {hidden_by_lag(runs)} of the shorter phase")
+    for name in sorted(settings.keys() & {"lag", "split"}):
+        print(f"\nIn {name}, overlapping hid {hidden_by_lag(runs, name)} of the shorter phase")
     print(f"\nEvery run, with versions and hardware, is in {args.output}")
 
 

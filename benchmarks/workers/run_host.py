@@ -1,6 +1,8 @@
 """jaxrl's host runner, timed by a clock inside the environment from the third rollout on."""
 
+import functools
 import time
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import flax.linen as nn
@@ -10,10 +12,13 @@ import numpy as np
 from common import WARM_UP, finish, peak_mib, read_job, timed, variant
 
 import jaxrl
+from jaxrl.core.records import UserObjects
 from jaxrl.envs.hosted import HostEnv
 from jaxrl.envs.making import make_env
+from jaxrl.runners.setup import prepare
 
-WAIT_SECONDS = 0.005
+WAIT_SECONDS = 0.005  # for each environment, to step or to choose an action
+LEARN_SECONDS = 0.5
 STEPS_PER_TURN = 50
 
 
@@ -29,6 +34,24 @@ class Waiting(gymnasium.Wrapper):
     def step(self, action: Any) -> Any:
         time.sleep(WAIT_SECONDS)
         return super().step(action)
+
+
+def delayed(program: Any, seconds: float) -> Any:
+    """As on an accelerator, whichever device runs `program` is busy with it for so long."""
+
+    def call(*arguments: Any) -> Any:
+        results = program(*arguments)
+        (device,) = jax.tree.leaves(results)[0].devices()
+        queues[device].submit(time.sleep, seconds).result()
+        return results
+
+    queues = _queues()
+    return call
+
+
+@functools.cache
+def _queues() -> dict[Any, ThreadPoolExecutor]:
+    return {device: ThreadPoolExecutor(1) for device in jax.local_devices()}
 
 
 class BarePool:
@@ -54,11 +77,13 @@ class Clocked(HostEnv):
 
     def __init__(self, env: HostEnv, rival: BarePool | None) -> None:
         self.env, self.spec, self.rival, self.times = env, env.spec, rival, []
-        self.time_limit = env.time_limit
+        self.time_limit, self.frame_stack, self.has_clock = env.time_limit, env.frame_stack, False
 
     def open(self, seeds: list[int]) -> Any:
         pool = self.env.open(seeds)
-        step = pool.step
+        if self.has_clock:  # The first part of a pool has it.
+            return pool
+        step, self.has_clock = pool.step, True
 
         def clocked_step(action: Any) -> Any:
             self.times.append(time.perf_counter() - (self.rival.seconds if self.rival else 0))
@@ -72,7 +97,7 @@ class Clocked(HostEnv):
 
 settings, (seed,) = read_job(assumed={})
 config = jaxrl.load_config(settings)
-if variant() == "waiting":
+if is_waiting := variant() in ("waiting", "delayed"):
     config = jaxrl.load_config(config, env=f"gymnasium:{config.env}")
 # One more rollout, whose first step stops the clock.
 untimed = WARM_UP + getattr(config, "warm_up_updates", 0)
@@ -81,15 +106,18 @@ rows = min(updates, 25)  # `phases` covers the timed updates exactly only with a
 config = jaxrl.load_config(config, total_steps=updates * config.steps_per_update, num_logs=rows)
 jaxrl.tune_cpu(config)
 source = config.env
-if variant() == "waiting":
+if is_waiting:
     source = lambda: Waiting(gymnasium.make(settings["env"]))  # noqa: E731
 network = rival = None
 if variant() == "tiny":
     name = config.env.removeprefix("envpool:")
     network, rival = Tiny(), BarePool(name, config.num_envs, dict(config.env_options))
 env = Clocked(make_env(source, config.env_options), rival)
-train = getattr(jaxrl, config.algorithm).make_train(config, env=env, network=network)
-metrics = jax.device_get(train(jax.random.key(seed)).metrics)
+runner = prepare(config, UserObjects(env, network=network))
+if variant() == "delayed":
+    runner.update, (acting,) = delayed(runner.update, LEARN_SECONDS), runner.collectors
+    acting.act = delayed(acting.act, WAIT_SECONDS * config.num_envs / config.num_actor_threads)
+metrics = jax.device_get(runner.train(jax.random.key(seed)).metrics)
 
 starts, measured = env.times[:: config.rollout_length], slice(WARM_UP, -1)
 phases = {name: float(x[measured].sum()) for name, x in metrics.items() if "time/" in name}

@@ -2,11 +2,14 @@
 
 Frames are stored channels last. On a GPU it has TF32, as JAX does, cuDNN's autotuning, a fused
 Adam, and each gradient step as one CUDA graph. Advantages are given, where jaxrl estimates them.
+The playing variant is a whole run, which fills each rollout from envpool.
 """
 
+import numpy as np
 import torch
 import torch_networks
-from common import finish, frames_and_actions, peak_mib, read_job, timed
+from common import finish, frames_and_actions, peak_mib, read_job, timed, variant
+from pools import make_pool
 
 settings, (seed,) = read_job(assumed={"shared_network": True, "compute_dtype": "float32"})
 torch.manual_seed(seed)
@@ -60,8 +63,33 @@ def captured() -> torch.cuda.CUDAGraph:
     return graph
 
 
+@torch.no_grad()
+def collect() -> None:
+    global seen
+    by_step = [
+        x.view(settings["rollout_length"], -1, *x.shape[1:]) for x in (frames, actions, signals)
+    ]
+    outcomes = []
+    for now, action, row in zip(*by_step, strict=True):
+        now.copy_(torch.as_tensor(seen).permute(0, 2, 3, 1))
+        outputs = network(now.permute(0, 3, 1, 2) / 255)
+        log_probs = outputs[:, :-1].log_softmax(1)
+        action.copy_(log_probs.exp().multinomial(1))
+        row[:, 0], row[:, 1] = log_probs.gather(1, action)[:, 0], outputs[:, -1]
+        seen, reward, terminated, truncated, _ = pool.step(action[:, 0].cpu().numpy())
+        outcomes.append([reward, settings["gamma"] * ~(terminated | truncated)])
+    ahead, advantage = network(torch.as_tensor(seen) / 255)[:, -1], 0
+    outcomes = torch.as_tensor(np.float32(outcomes))
+    for t in reversed(range(len(outcomes))):
+        (reward, discount), value = outcomes[t], by_step[2][t, :, 1]
+        advantage = reward - value + discount * (ahead + settings["gae_lambda"] * advantage)
+        by_step[2][t, :, 2], ahead = advantage, value
+
+
 def learn(count: int) -> None:
-    for _ in range(count * settings["num_epochs"]):
+    for epoch in range(count * settings["num_epochs"]):
+        if pool is not None and epoch % settings["num_epochs"] == 0:
+            collect()
         for part in torch.randperm(rows).view(-1, len(chosen)):
             chosen.copy_(part)
             step()
@@ -69,6 +97,8 @@ def learn(count: int) -> None:
         torch.cuda.synchronize()
 
 
+pool = make_pool(settings, seed) if variant() == "playing" else None
+seen = None if pool is None else pool.reset()[0]
 step = captured().replay if has_gpu else descend
 learn(1)
 _, seconds = timed(lambda: learn(settings["total_steps"] // rows))

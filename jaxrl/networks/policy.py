@@ -99,7 +99,9 @@ class Policy:
         Noisy layers draw from `key`, as Flax's "noise" stream.
         """
         seen = self.encode(observation)
-        is_bits = isinstance(self.spec.observation, Box) and jnp.result_type(observation) == jnp.bool
+        is_bits = (
+            isinstance(self.spec.observation, Box) and jnp.result_type(observation) == jnp.bool
+        )
         is_raw = self.params.observation_statistics is None
         if is_bits and is_raw and getattr(self.network, "_takes_bits", False):
             seen = jnp.reshape(observation, seen.shape)
