@@ -32,7 +32,9 @@ nav:
       - Run, stop and resume: runs.md
       - Choose an environment: environments.md
       - Train robots, Craftax and Jumanji: suites.md
-      - Sweep and plot: sweeps.md
+      - Sweep seeds and settings: sweeps.md
+      - Tune: tuning.md
+      - Make tables and plots: comparing.md
       - Use a GPU or a TPU: accelerators.md
       - Use several devices and hosts: scaling.md
       - Export a policy: export.md

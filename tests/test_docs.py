@@ -10,13 +10,15 @@ import pytest
 
 import jaxrl
 from jaxrl import extend
-from jaxrl.cli import main, sweep, train
+from jaxrl.cli import main, sweep, train, tune
 from jaxrl.core.config import RunConfig
 from jaxrl.core.config_text import config_class
 from jaxrl.core.records import UserObjects
 from jaxrl.core.registry import ALGORITHMS
 from jaxrl.core.settings import settings_of
 from jaxrl.runners.setup import make_envs
+from jaxrl.searches.outputs import Record
+from jaxrl.searches.ranges import ranges_of
 from tests.helpers import python
 
 ROOT = Path(__file__).parents[1]
@@ -58,6 +60,11 @@ def test_examples_that_need_a_new_process_run_alone(page):
         assert done.returncode == 0, done.stderr
 
 
+def tuned(config, folder, search, **options):
+    ranges_of(config, search)
+    return jaxrl.Search(config, {}, None, None, [Record(0, "complete", {}, 0.0, 1)])
+
+
 @pytest.mark.slow
 def test_the_commands_and_configs_in_the_docs_are_accepted(tmp_path, monkeypatch):
     (config,) = [block for page in PAGES for block in blocks(page, "toml")]
@@ -69,6 +76,8 @@ def test_the_commands_and_configs_in_the_docs_are_accepted(tmp_path, monkeypatch
     monkeypatch.setattr(sweep, "tune_cpu_for", lambda config, num_runs: None)
     member = jaxrl.Member(tmp_path, {}, 0, 0.0, None)
     monkeypatch.setattr(sweep.sweeping, "sweep", lambda *_, **__: jaxrl.Sweep([member]))
+    monkeypatch.setattr(tune, "tune_cpu_for", lambda configs, num_runs: None)
+    monkeypatch.setattr(tune.tuning, "tune", tuned)
     for name in ("light", "gravity", "a", "b", "short"):
         shutil.copytree(ROOT / "tests/runs/stored/format_1_a2c", tmp_path / "runs" / name)
     shutil.copytree(ROOT / "tests/runs/stored/format_1_amigo", tmp_path / "runs/amigo")

@@ -25,7 +25,7 @@ import os, sys, jax
 before = dict(jax.config.values), dict(os.environ)
 import jaxrl.a2c, jaxrl.ppo, jaxrl.impala, jaxrl.amigo, jaxrl.reinforce
 jaxrl.load_config("ppo/cartpole"), jaxrl.evaluate, jaxrl.map_runs, jaxrl.tune_cpu
-assert not {"orbax.checkpoint", "matplotlib", "gymnax", "envpool"} & set(sys.modules)
+assert not {"orbax.checkpoint", "matplotlib", "gymnax", "envpool", "optuna"} & set(sys.modules)
 assert not {"brax", "mujoco", "craftax", "jumanji"} & set(sys.modules)
 assert not jax._src.xla_bridge.backends_are_initialized()
 assert before[0].items() <= jax.config.values.items() and before[1] == os.environ
