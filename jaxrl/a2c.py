@@ -20,6 +20,7 @@ class Config(extend.ActorCriticConfig):
 
     num_envs: int = 8
     rollout_length: int = 64
+    optimizer: str = "rmsprop"  # With Adam, one CartPole seed in six learns and then falls.
     learning_rate: float = 3e-3
     entropy_coef: float = 0.0
     gae_lambda: float = setting(

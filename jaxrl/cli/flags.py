@@ -16,6 +16,7 @@ from jaxrl.core.config import RunConfig
 from jaxrl.core.config_files import read_fields
 from jaxrl.core.config_text import config_class, corrections, to_toml
 from jaxrl.core.errors import ConfigError, blaming, unknown
+from jaxrl.core.retuned import earlier_values
 from jaxrl.core.settings import Setting, settings_of
 from jaxrl.store.resuming import undone
 
@@ -57,18 +58,22 @@ def default_folder(source: str, config: RunConfig, more: str, prefix: str = "") 
         if (setting.added or name in fixes) and getattr(config, name) == getattr(defaults, name)
     ]
 
-    def named(without: list[str]) -> Path:
+    def named(config: RunConfig, without: list[str]) -> Path:
         digest = hashlib.sha256(
             to_toml(config, without=without).encode() + os.fsencode(more)
         ).hexdigest()
         return Path("runs") / f"{prefix}{config.algorithm}-{Path(source).stem}-{digest[:8]}"
 
-    # A preset may have been corrected since its run began.
+    # A preset may have been corrected or tuned since its run began.
     fields = read_fields(source)[1]
     of_preset = [name for name in fixes if fields.get(name) == getattr(config, name)]
-    earlier = named(unused + of_preset)
-    runs = [earlier, *earlier.glob("*seed=*")] if of_preset else []
-    return earlier if any(undone(run, config).keys() & of_preset for run in runs) else named(unused)
+    untuned, old = config, earlier_values(config)
+    with contextlib.suppress(ConfigError):  # The earlier sizes may not suit the other settings.
+        untuned = dataclasses.replace(config, **old)
+    earlier, changed = named(untuned, unused + of_preset), {*of_preset, *old}
+    runs = [earlier, *earlier.glob("*seed=*")] if changed else []
+    is_found = any(undone(run, config).keys() & changed for run in runs)
+    return earlier if is_found else named(config, unused)
 
 
 def add_run_flags(parser: argparse.ArgumentParser) -> None:

@@ -55,7 +55,9 @@ class Study(abc.ABC):
         begun = optuna.create_study(direction=way, load_if_exists=True, **options).trials
         # With the same seed, a resumed search would draw its first settings again.
         sampler = sampler or self._sampler((self.scoring.config.seed + len(begun)) % 2**32)
-        pruner = pruner or optuna.pruners.MedianPruner()
+        # Early on, few trials have learned anything, and their order is luck.
+        first_judged = math.ceil(self.scoring.rounds / 3)
+        pruner = pruner or optuna.pruners.MedianPruner(n_warmup_steps=first_judged)
         self._study = optuna.load_study(sampler=sampler, pruner=pruner, **options)
         self._handles: dict[int, optuna.Trial] = {}
         live, saved_at = self._resumed(begun), time.monotonic()

@@ -10,6 +10,7 @@ from typing import Any
 from jaxrl.core.config import RunConfig
 from jaxrl.core.config_text import corrections, to_toml
 from jaxrl.core.errors import ConfigError
+from jaxrl.core.retuned import ADDED_SINCE, kept_values
 from jaxrl.core.text import assignments
 from jaxrl.store import checkpoints
 from jaxrl.store.folder import (
@@ -44,11 +45,12 @@ def has_progress(folder: Path) -> bool:
 
 
 def undone(folder: Path, config: RunConfig) -> dict[str, Any]:
-    """The corrections that the run in `folder` began without, with the values that it keeps."""
+    """The corrections and tuning that the run in `folder` began without, and what it keeps."""
     with contextlib.suppress(ConfigError, OSError):  # `claim` says what is wrong with it.
         if has_progress(folder):
             stored = read_fields(folder, read_info(folder))
             kept = {n: x for n, x in corrections(type(config)).items() if n not in stored}
+            kept |= kept_values(config, stored)
             return kept | ({"env_version": 1} if stored.get("env_version") == 1 else {})
     return {}
 
@@ -80,10 +82,11 @@ def claim(folder: Path, config: RunConfig, info: RunInfo) -> Iterator[Lock]:
 
 
 def update_config(folder: Path, config: RunConfig) -> None:
-    """A correction that the run began without stays out, so that its command still resumes it."""
+    """What marks the run as an older one stays out, so that its command still resumes it."""
     stored, info = read_run(folder)
     if to_toml(stored) != to_toml(config):
-        write_config(folder, config, corrections(type(config)).keys() - read_fields(folder, info))
+        marks = {*corrections(type(config)), ADDED_SINCE}
+        write_config(folder, config, marks - read_fields(folder, info).keys())
 
 
 def _check_same_run(folder: Path, config: RunConfig, info: RunInfo) -> None:

@@ -42,6 +42,7 @@ def _runs():
             envs = {"compiled": "grid:KeyCorridorS3R1", "host": "minigrid:KeyCorridorS3R1"}
         for runner, env in envs.items():
             fields = {"algorithm": name, "env": env} | (TEACHING if name == "amigo" else {})
+            fields |= {"optimizer": "adam"} if name == "a2c" else {}  # the first release's default
             fields |= {"chunk_length": 4} if name == "reinforce" else {}
             runs[f"{name}-{runner}"] = fields | ({} if name == "amigo" else NORMALISED)
             core = "lstm" if runner == "compiled" else "gru"

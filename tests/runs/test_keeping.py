@@ -126,6 +126,22 @@ def test_a_corrected_preset_resumes_a_stored_run_with_its_stored_settings(tmp_pa
     assert stored.total_steps == config.total_steps
 
 
+@pytest.mark.slow
+def test_a_run_from_before_a_default_was_tuned_is_found_and_goes_on(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    stored = read_run(STORED / "format_1_a2c")[0]
+    before = dataclasses.replace(stored, env_version=2)
+    tuned = dataclasses.replace(before, optimizer=jaxrl.a2c.Config().optimizer)
+    old = default_folder("a2c", before, "")
+    assert default_folder("a2c", tuned, "") != old
+    shutil.copytree(STORED / "format_1_a2c", old)
+    assert default_folder("a2c", tuned, "") == old
+    for factor in (2, 3):
+        with pytest.warns(UserWarning, match="goes on with optimizer=adam"):
+            jaxrl.fit(dataclasses.replace(tuned, total_steps=factor * stored.total_steps), old)
+    assert read_run(old)[0] == dataclasses.replace(stored, total_steps=3 * stored.total_steps)
+
+
 def test_a_corrected_preset_finds_the_folder_that_it_had(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     config, old = jaxrl.load_config("a2c/atari"), Path("runs/a2c-atari-7997192a")
