@@ -67,13 +67,13 @@ def default_folder(source: str, config: RunConfig, more: str, prefix: str = "") 
     # A preset may have been corrected or tuned since its run began.
     fields = read_fields(source)[1]
     of_preset = [name for name in fixes if fields.get(name) == getattr(config, name)]
-    untuned, old = config, earlier_values(config)
-    with contextlib.suppress(ConfigError):  # The earlier sizes may not suit the other settings.
-        untuned = dataclasses.replace(config, **old)
-    earlier, changed = named(untuned, unused + of_preset), {*of_preset, *old}
-    runs = [earlier, *earlier.glob("*seed=*")] if changed else []
-    is_found = any(undone(run, config).keys() & changed for run in runs)
-    return earlier if is_found else named(config, unused)
+    for old in ({}, earlier_values(config)):
+        with contextlib.suppress(ConfigError):  # The earlier sizes may not suit the other settings.
+            earlier = named(dataclasses.replace(config, **old), unused + of_preset)
+            runs = [earlier, *earlier.glob("*seed=*")] if of_preset or old else []
+            if any(undone(run, config).keys() & {*of_preset, *old} for run in runs):
+                return earlier
+    return named(config, unused)
 
 
 def add_run_flags(parser: argparse.ArgumentParser) -> None:

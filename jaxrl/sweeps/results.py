@@ -72,8 +72,9 @@ class Sweep:
         return 1 - len(scores) / len(members), -sign * statistics.mean(scores) if scores else 0
 
 
-def ranked(members: list[Member], envs: Mapping[Path, str], criterion: Criterion) -> Sweep:
-    found = Sweep(members, str(criterion), envs)
+def ranked(members: list[Member], envs: Any = (), rank_by: Any = RETURN) -> Sweep:
+    """`envs` maps each run to its env, unless its settings have that."""
+    found = Sweep(members, str(rank_by), dict(envs))
     groups = (sorted(some, key=lambda x: found._badness([x])) for some in found._by_env())
     return dataclasses.replace(found, members=[x for some in groups for x in some])
 

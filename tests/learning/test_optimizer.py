@@ -40,6 +40,6 @@ def test_the_atari_presets_have_tensorflows_rmsprop(preset, epsilon):
 
 
 def test_clipping_scales_the_whole_gradient():
-    config = small(jaxrl.a2c, max_grad_norm=1, optimizer_eps=1, learning_rate=1)
+    config = small(jaxrl.a2c, optimizer="adam", max_grad_norm=1, optimizer_eps=1, learning_rate=1)
     assert_close(steps(config, [3.0, 4.0]), -np.array([[0.6 / 1.6, 0.8 / 1.8]]))
     assert_close(steps(config, [3.0, 4.0], own=optax.sgd(1)), -np.array([[0.6, 0.8]]))

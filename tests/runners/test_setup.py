@@ -13,7 +13,7 @@ import jaxrl
         ),
         (
             {"hidden_sizes": [2**20] * 2},
-            r"needs about 32,770.2 GiB.*learner's state takes.*lower hidden_sizes",
+            r"needs about 24,578.2 GiB.*learner's state takes.*lower hidden_sizes",
         ),
         (
             {"env": "envpool:Seaquest-v5", "network": "impala_cnn", "num_envs": 256}
