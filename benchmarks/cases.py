@@ -31,7 +31,7 @@ JAXRL = Entrant("jaxrl", "jaxrl")
 REJAX = Entrant("rejax", "rejax", "rejax")
 SB3 = Entrant("sb3", "sb3", "sb3")
 ATARI = (
-    Entrant("jaxrl", "host", changes=EVERY_CORE),
+    Entrant("jaxrl", "host"),
     Entrant("sb3", "sb3_atari", "sb3"),
     Entrant("sb3, tuned", "sb3_atari", "sb3", variant="tuned"),
 )

@@ -8,26 +8,37 @@ from pathlib import Path
 
 import gymnax
 import numpy as np
+import optuna
 import pytest
 from jax._src import distributed, xla_bridge
+from jax._src.interpreters import mlir
 from jax._src.lib import _jax
 
 from jaxrl.envs import envpool_adapter, envpool_import, gymnax_adapter
 from jaxrl.store import checkpoints, orbax_use
 
 
-@pytest.mark.parametrize("library", ["jax", "gymnax", "orbax-checkpoint", "envpool"])
+@pytest.mark.parametrize("library", ["jax", "gymnax", "orbax-checkpoint", "envpool", "optuna"])
 def test_it_has_an_upper_bound(library):
     project = tomllib.loads((Path(__file__).parents[1] / "pyproject.toml").read_text())["project"]
-    listed = project["dependencies"] + project["optional-dependencies"]["envpool"]
+    extras = project["optional-dependencies"]
+    listed = project["dependencies"] + extras["envpool"] + extras["tune"]
     assert "<" in next(x for x in listed if x.startswith(f"{library}>="))
 
 
 def test_jax():
     assert (distributed.global_state.num_processes, distributed.global_state.client) == (1, None)
     assert isinstance(xla_bridge.backends_are_initialized(), bool)
+    assert mlir.LoweringParameters().for_export is False
     methods = {"key_value_set", "blocking_key_value_get", "key_value_dir_get"}
     assert methods <= set(dir(_jax.DistributedRuntimeClient))
+
+
+def test_optuna():
+    """A resumed search takes up a running trial by this id."""
+    study = optuna.create_study()
+    study.ask().suggest_float("x", 0, 1)
+    assert optuna.Trial(study, study.trials[0]._trial_id).params.keys() == {"x"}
 
 
 def test_gymnax():

@@ -77,13 +77,17 @@ class Collector:
             return playing.interrupted(self.actor, carry, self._timestep(*after)).terminated
 
         self.actor, self.length, self.spec = algorithm.actor, algorithm.feed.stretch, env.spec
-        self._num_logged, self._frame_stack = len(env.logged), env.frame_stack
         self.keeps_observations, mesh = keeps_observations, Mesh(np.array(devices), (AXIS,))
         # A mesh is part of an array's type, so one of a single device would have all traced again.
         alone = SingleDeviceSharding(devices[0])
         self.sharding = lambda spec: NamedSharding(mesh, spec) if mesh.size > 1 else alone
         self.num_devices, self.num_parts = len(devices), num_parts
         self.is_remote = devices != jax.local_devices()[:1] or devices[0].platform != "cpu"
+        # A CPU reads the host's memory where it is.
+        self._num_logged, self._frame_stack = (
+            len(env.logged),
+            env.frame_stack if self.is_remote else 1,
+        )
 
         self.start = program(self._new_actors, BY_ENV, BY_ENV)
         self.stack = program(self._blank_stack, BY_ENV, BY_ENV)

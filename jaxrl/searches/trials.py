@@ -182,22 +182,22 @@ class _Program:
         config, scoring = run.config, self._scoring
         end = min(config.total_steps, config.last_step)
         until_step = max(end * (run.round + 1) // scoring.rounds, 1)
-        if run.state is not None and self._runner.position(run.state)[1] >= until_step:
-            until_step = self._runner.position(run.state)[1] + 1
         floats = {name: getattr(config, name) for name in self._floats}
-        try:
-            key = jax.random.key(config.seed)
-            policy, state, metrics = self._train(
-                key, state=run.state, until_step=until_step, **floats
-            )
-        except DivergedError:
-            run.has_diverged = True
-            return
-        run.state, run.has_diverged = _on_host(state), bool(state.diverged_at)
+        # One long episode can have passed the end of this round too.
+        if run.state is None or self._runner.position(run.state)[1] < until_step:
+            part = {"state": run.state, "until_step": until_step}
+            try:
+                _, state, metrics = self._train(jax.random.key(config.seed), **part, **floats)
+            except DivergedError:
+                run.has_diverged = True
+                return
+            run.state, run.has_diverged = _on_host(state), bool(state.diverged_at)
+        else:
+            metrics = report(*run.state.logged)
         if run.has_diverged:
             return
         if scoring.criterion.is_evaluated:
-            run.score = float(self._evaluated(policy.params, config.seed))
+            run.score = float(self._evaluated(run.state.learner.params, config.seed))
         elif np.isfinite(values := np.asarray(metrics[scoring.criterion.metric])).any():
             run.score = float(np.nanmean(values))
 

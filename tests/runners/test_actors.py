@@ -68,6 +68,7 @@ def test_actors_keep_off_the_learners_device_and_halves_step_at_once():
 def test_the_device_rebuilds_ataris_stacks_from_single_frames(monkeypatch):
     options = {"max_episode_steps": 9, "img_height": 12, "img_width": 10, "gray_scale": False}
     config = small(jaxrl.a2c, 3, env="envpool:Seaquest-v5", env_options=options, rollout_length=7)
+    config = dataclasses.replace(config, num_devices=2)
     sent, send = set(), Collector.to_send
 
     def watched(self, frames):

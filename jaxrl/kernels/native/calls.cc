@@ -14,7 +14,7 @@ using Array = ffi::Buffer<ffi::F32>;
 using Input = ffi::AnyBuffer;  // floats, or booleans for a dense layer
 using Choices = ffi::Buffer<ffi::S32>;
 
-constexpr Index kMostInImage = 1 << 24;        // floats, which keeps every offset within an int
+constexpr Index kMostInImage = 1 << 24;          // floats, which keeps every offset within an int
 constexpr Index kLeastProductsInPart = 1 << 22;  // Fewer take less time than waking a thread.
 
 struct Options {
@@ -24,14 +24,18 @@ struct Options {
 
 template <class Buffer>
 bool has_shape(const Buffer& buffer, std::initializer_list<Index> shape) {
-  return std::equal(shape.begin(), shape.end(), buffer.dimensions().begin(), buffer.dimensions().end());
+  return std::equal(shape.begin(), shape.end(), buffer.dimensions().begin(),
+                    buffer.dimensions().end());
 }
 
 // `y` and `bias` may be gradients. There is no layer if the shapes are wrong or unsupported.
-std::optional<Layer> layer_of(Options o, Input x, Array kernel, Array bias, Array y, Choices choice) {
+std::optional<Layer> layer_of(Options o, Input x, Array kernel, Array bias, Array y,
+                              Choices choice) {
   const auto in = x.dimensions(), taps = kernel.dimensions();
-  if (in.size() != 5 || taps.size() != 5 || !x.element_count() || !kernel.element_count()) return {};
-  const Layer l{in[1], in[2], in[3], in[4], taps[1], taps[4], o.stride, o.pads, o.rectifies, o.pools};
+  if (in.size() != 5 || taps.size() != 5 || !x.element_count() || !kernel.element_count())
+    return {};
+  const Layer l{in[1],   in[2],    in[3],  in[4],       taps[1],
+                taps[4], o.stride, o.pads, o.rectifies, o.pools};
   if (l.stride < 1 || l.stride > l.size || l.outputs % kWidest) return {};
   const bool is_dense = l.height * l.width * l.size == 1 && !l.pools;
   if (x.element_type() != ffi::F32 && !(x.element_type() == ffi::PRED && is_dense)) return {};
@@ -49,32 +53,33 @@ ffi::Error refusal() {
   return ffi::Error::InvalidArgument("jaxrl's native convolution cannot take these shapes");
 }
 
-// Call `work(i)` for each part. This thread takes any that no other has begun, and so never waits
-// for a pool that is busy.
+// Call `work(task, thread)` for each task. This thread takes any that no other has begun, and so
+// never waits for a pool that is busy.
 template <class Work>
-void share(ffi::ThreadPool& pool, Index parts, Work work) {
-  if (parts == 1) return work(0);
+void share(ffi::ThreadPool& pool, Index threads, Index tasks, Work work) {
   struct Counts {
     std::atomic<Index> begun{0}, done{0};
   };
   auto counts = std::make_shared<Counts>();
-  auto help = [counts, parts, &work] {
-    for (Index i; (i = counts->begun++) < parts; ++counts->done) work(i);
+  auto help = [counts, tasks, &work](Index thread) {
+    for (Index task; (task = counts->begun++) < tasks; ++counts->done) work(task, thread);
   };
-  for (Index i = 1; i < parts; ++i) pool.Schedule(decltype(help)(help));
-  help();
-  while (counts->done < parts) std::this_thread::yield();
+  for (Index i = 1; i < std::min(threads, tasks); ++i) pool.Schedule([help, i] { help(i); });
+  help(0);
+  while (counts->done < tasks) std::this_thread::yield();
 }
 
 // Call `visit(pass, share, group)` for each group, with the method that suits the layer.
 template <class Visit>
-ffi::Error run(ffi::ThreadPool pool, Options o, Layer l, Index groups, bool is_backward, Visit visit) {
+ffi::Error run(ffi::ThreadPool pool, Options o, Layer l, Index groups, bool is_backward,
+               Visit visit) {
   const Index products = l.count * l.convolved(l.height) * l.convolved(l.width) * l.size * l.size *
                          l.channels * l.outputs;
   const Index most = std::min<Index>({l.count, o.threads, products / kLeastProductsInPart});
   const Index parts = most > 1 ? std::clamp<Index>(pool.num_threads(), 1, most) : 1;
   auto each = [&](auto pass) {
-    for (Index g = 0; g < groups; ++g) visit(pass, [&](auto work) { share(pool, parts, work); }, g);
+    auto shared = [&](Index tasks, auto work) { share(pool, parts, tasks, work); };
+    for (Index g = 0; g < groups; ++g) visit(pass, shared, g);
   };
   try {
     if (Winograd<3>::suits(l.size, l.stride, l.channels)) {
@@ -119,8 +124,9 @@ ffi::Error forward(ffi::ThreadPool pool, Options o, Input x, Array kernel, Array
 }
 
 // `dx` has no channels if it is not wanted.
-ffi::Error backward(ffi::ThreadPool pool, Options o, Input x, Array kernel, Choices choice, Array dy,
-                    ffi::Result<Array> dx, ffi::Result<Array> d_kernel, ffi::Result<Array> d_bias) {
+ffi::Error backward(ffi::ThreadPool pool, Options o, Input x, Array kernel, Choices choice,
+                    Array dy, ffi::Result<Array> dx, ffi::Result<Array> d_kernel,
+                    ffi::Result<Array> d_bias) {
   const auto l = layer_of(o, x, kernel, *d_bias, dy, choice);
   if (!l) return refusal();
   const Index groups = x.dimensions()[0], channels = dx->element_count() ? l->channels : 0;
@@ -148,11 +154,23 @@ XLA_FFI_REGISTER_STRUCT_ATTR_DECODING(Options, ffi::StructMember<int64_t>("strid
                                       ffi::StructMember<bool>("pools"));
 
 XLA_FFI_DEFINE_HANDLER_SYMBOL(jaxrl_forward, forward,
-                              ffi::Ffi::Bind().Ctx<ffi::ThreadPool>().Attrs<Options>()
-                                  .Arg<Input>().Arg<Array>().Arg<Array>()
-                                  .Ret<Array>().Ret<Choices>());
+                              ffi::Ffi::Bind()
+                                  .Ctx<ffi::ThreadPool>()
+                                  .Attrs<Options>()
+                                  .Arg<Input>()
+                                  .Arg<Array>()
+                                  .Arg<Array>()
+                                  .Ret<Array>()
+                                  .Ret<Choices>());
 
 XLA_FFI_DEFINE_HANDLER_SYMBOL(jaxrl_backward, backward,
-                              ffi::Ffi::Bind().Ctx<ffi::ThreadPool>().Attrs<Options>()
-                                  .Arg<Input>().Arg<Array>().Arg<Choices>().Arg<Array>()
-                                  .Ret<Array>().Ret<Array>().Ret<Array>());
+                              ffi::Ffi::Bind()
+                                  .Ctx<ffi::ThreadPool>()
+                                  .Attrs<Options>()
+                                  .Arg<Input>()
+                                  .Arg<Array>()
+                                  .Arg<Choices>()
+                                  .Arg<Array>()
+                                  .Ret<Array>()
+                                  .Ret<Array>()
+                                  .Ret<Array>());

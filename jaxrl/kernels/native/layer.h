@@ -1,4 +1,5 @@
-// One layer, `pool(convolve(relu(x)) + bias)`, and its gradients. The ReLU and the pool are optional.
+// One layer, `pool(convolve(relu(x)) + bias)`, and its gradients. The ReLU and the pool are
+// optional.
 #pragma once
 
 #include <cmath>
@@ -24,7 +25,7 @@ struct Padded : Layer {
   Index rows, columns, in_row, out_row, in_image, out_image, corner, per_image, at_once;
   std::vector<Index> in_tiles, out_tiles;
 
-  Padded(const Layer& layer, Index side, Index run)
+  Padded(const Layer& layer, Index side, Index run, Index parts)
       : Layer(layer), rows(convolved(height)), columns(convolved(width)) {
     auto reach = [&](Index length) {
       const Index last = round_up(convolved(length), side) - 1;
@@ -34,7 +35,7 @@ struct Padded : Layer {
     out_row = round_up(columns, side) * outputs, out_image = round_up(rows, side) * out_row;
     corner = border(height) * in_row + border(width) * channels;
     per_image = divide_up(rows, side) * divide_up(columns, side);
-    at_once = std::min(count, divide_up(run, per_image));
+    at_once = std::min(divide_up(count, parts), divide_up(run, per_image));
     for (Index n = 0; n < at_once; ++n) {
       for (Index y = 0; y < rows; y += side) {
         for (Index x = 0; x < columns; x += side) {
@@ -126,12 +127,13 @@ struct Padded : Layer {
   }
 };
 
-// A layer's images, shared among `parts` that may each run on a thread of their own.
+// A layer's images, shared among `parts` threads. `share(count, work)` calls `work(task, thread)`.
 template <class Method>
 class Pass {
  public:
   Pass(const Layer& layer, Index parts, bool is_backward)
-      : p_(layer, Method::kSide, Method::kRun), method_(p_.filter()),
+      : p_(layer, Method::kSide, Method::kRun, parts),
+        method_(p_.filter()),
         sums_size_(method_.gradient_size() + layer.outputs) {
     const Index in = p_.at_once * p_.in_image, out = p_.at_once * p_.out_image;
     for (Index i = 0; i < parts; ++i) {
@@ -145,18 +147,17 @@ class Pass {
   template <class Share>
   void forward(Share share, const float* x, const float* kernel, const float* bias, float* y,
                int* choice) {
-    method_.take(kernel);
-    share([&](Index index) {
-      const Part& s = parts_[index];
-      for_images(index, [&](Index first, Index n) {
-        p_.read(n, x + first * p_.in_size(), s.in);
-        for_runs(n, [&](Tiles tiles) { method_.forward(tiles, s.in, s.out, s.work); });
-        for (Index i = 0; i < n; ++i) {
-          const Index to = (first + i) * p_.out_size();
-          const float* out = s.out + i * p_.out_image;
-          p_.pools ? p_.write_pooled(out, bias, y + to, choice + to) : p_.write(out, bias, y + to);
-        }
-      });
+    share(p_.filter().slices(), [&](Index slice, Index) { method_.take(kernel, slice); });
+    share(divide_up(p_.count, p_.at_once), [&](Index block, Index thread) {
+      const Part& s = parts_[thread];
+      const Index first = block * p_.at_once, n = std::min(p_.at_once, p_.count - first);
+      p_.read(n, x + first * p_.in_size(), s.in);
+      for_runs(n, [&](Tiles tiles) { method_.forward(tiles, s.in, s.out, s.work); });
+      for (Index i = 0; i < n; ++i) {
+        const Index to = (first + i) * p_.out_size();
+        const float* out = s.out + i * p_.out_image;
+        p_.pools ? p_.write_pooled(out, bias, y + to, choice + to) : p_.write(out, bias, y + to);
+      }
     });
   }
 
@@ -164,8 +165,9 @@ class Pass {
   template <class Share>
   void backward(Share share, const float* x, const float* kernel, const int* choice,
                 const float* dy, float* dx, float* d_kernel, float* d_bias) {
-    if (dx) method_.take_turned(kernel);
-    share([&](Index index) {
+    share(dx ? p_.filter().slices() : 0,
+          [&](Index slice, Index) { method_.take_turned(kernel, slice); });
+    share(parts_.size(), [&](Index index, Index) {
       const Part& s = parts_[index];
       float* d_in = dx ? +s.d_in : nullptr;
       std::fill_n(+s.sums, sums_size_, 0.f);
@@ -178,7 +180,8 @@ class Pass {
                            s.sums + method_.gradient_size());
         }
         if (dx) std::fill_n(d_in, n * p_.in_image + kWidest, 0.f);
-        for_runs(n, [&](Tiles tiles) { method_.backward(tiles, s.in, s.out, d_in, s.sums, s.work); });
+        for_runs(n,
+                 [&](Tiles tiles) { method_.backward(tiles, s.in, s.out, d_in, s.sums, s.work); });
         if (dx) p_.write_gradient(n, x + start, d_in, dx + start);
       });
     });

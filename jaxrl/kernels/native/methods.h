@@ -11,6 +11,7 @@ struct Filter {
   Index size, stride, channels, outputs, in_row, out_row;
 
   Index depth() const { return size * size * channels; }
+  Index slices() const { return outputs / kWidest; }
   Index span() const { return round_up(size * channels, kWidest); }
 };
 
@@ -20,12 +21,13 @@ struct Tiles {
   const Index *in, *out;
 };
 
-// The kernel as [outputs, size, span], padded with zeros.
-inline void turn(const Filter& f, const float* kernel, float* turned) {
+// Weights are made ready in slices, which threads can share. There is one for every 16 outputs.
+// This writes one slice of the kernel as [outputs, size, span], padded with zeros.
+inline void turn(const Filter& f, const float* kernel, Index slice, float* turned) {
   const Index length = f.size * f.channels, span = f.span();
   for (Index row = 0; row < f.size; ++row) {
     for (Index first = 0; first < span; first += kWidest) {
-      for (Index o = 0; o < f.outputs; ++o) {
+      for (Index o = slice * kWidest; o < (slice + 1) * kWidest; ++o) {
         for (Index i = first; i < first + kWidest; ++i) {
           const float weight = i < length ? kernel[(row * length + i) * f.outputs + o] : 0;
           turned[(o * f.size + row) * span + i] = weight;
@@ -48,23 +50,30 @@ class Direct {
   Index work_size() const { return 0; }
   Index gradient_size() const { return f_.depth() * f_.outputs; }
 
-  void take(const float* kernel) { std::copy_n(kernel, gradient_size(), +weights_); }
-  void take_turned(const float* kernel) { turn(f_, kernel, weights_); }
-  void finish(const float* sums, float* kernel) const { std::copy_n(sums, gradient_size(), kernel); }
+  void take(const float* kernel, Index slice) {
+    const Index size = f_.depth() * kWidest;
+    std::copy_n(kernel + slice * size, size, weights_ + slice * size);
+  }
+  void take_turned(const float* kernel, Index slice) { turn(f_, kernel, slice, weights_); }
+  void finish(const float* sums, float* kernel) const {
+    std::copy_n(sums, gradient_size(), kernel);
+  }
 
   void forward(Tiles t, const float* in, float* out, float*) const {
     const Scattered patches{in, t.in, taps_.data()};
-    product<false>({t.count, f_.depth(), f_.outputs}, patches, weights_, f_.outputs, Rows{out, t.out});
+    product<false>({t.count, f_.depth(), f_.outputs}, patches, weights_, f_.outputs,
+                   Rows{out, t.out});
   }
 
   // Adds to `sums`, and to `d_in` unless it is null. It may add zeros a little past the end.
-  void backward(Tiles t, const float* in, const float* d_out, float* d_in, float* sums, float*) const {
+  void backward(Tiles t, const float* in, const float* d_out, float* d_in, float* sums,
+                float*) const {
     const Index width = f_.outputs, span = f_.span();
     product<true>({f_.depth(), t.count, width}, Scattered{in, taps_.data(), t.in}, d_out + t.out[0],
                   width, Rows{sums, Every{width}});
     for (Index row = 0; d_in && row < f_.size; ++row) {
-      product<true>({t.count, width, span}, Scattered{d_out, t.out, Every{1}}, weights_ + row * span,
-                    f_.size * span, Rows{d_in + row * f_.in_row, t.in});
+      product<true>({t.count, width, span}, Scattered{d_out, t.out, Every{1}},
+                    weights_ + row * span, f_.size * span, Rows{d_in + row * f_.in_row, t.in});
     }
   }
 
@@ -90,22 +99,27 @@ class Winograd {
   }
 
   explicit Winograd(const Filter& f)
-      : f_(f), pixel_(f.stride * f.channels), depth_(f.stride * pixel_),
-        in_step_(36 * depth_ + kWidest), out_step_(36 * f.outputs + kWidest),
-        point_(depth_ * f.outputs + kWidest), weights_(36 * point_), turned_(f.depth() * f.outputs) {}
+      : f_(f),
+        pixel_(f.stride * f.channels),
+        depth_(f.stride * pixel_),
+        in_step_(36 * depth_ + kWidest),
+        out_step_(36 * f.outputs + kWidest),
+        point_(depth_ * f.outputs + kWidest),
+        weights_(36 * point_),
+        turned_(f.depth() * f.outputs) {}
 
   Index work_size() const { return kRun * (in_step_ + out_step_); }
   Index gradient_size() const { return 36 * point_; }
 
-  void take(const float* kernel) {
-    for_weights([&](Index tap, Index down, Index across, Index point) {
+  void take(const float* kernel, Index slice) {
+    for_weights(slice, [&](Index tap, Index down, Index across, Index point) {
       transform<G>(kernel + tap, down, across, weights_ + point, 6 * point_, point_);
     });
   }
 
-  void take_turned(const float* kernel) {
-    turn(f_, kernel, turned_);
-    for (Index o = 0; o < f_.outputs; ++o) {
+  void take_turned(const float* kernel, Index slice) {
+    turn(f_, kernel, slice, turned_);
+    for (Index o = slice * kWidest; o < (slice + 1) * kWidest; ++o) {
       for_channels(f_.span(), [&](Index tap, Index d) {
         transform<G>(turned_ + o * f_.depth() + tap, f_.stride * f_.span(), pixel_,
                      weights_ + o * depth_ + d, 6 * point_, point_);
@@ -114,9 +128,11 @@ class Winograd {
   }
 
   void finish(const float* sums, float* kernel) const {
-    for_weights([&](Index tap, Index down, Index across, Index point) {
-      transform<Turned<G>>(sums + point, 6 * point_, point_, kernel + tap, down, across);
-    });
+    for (Index slice = 0; slice < f_.slices(); ++slice) {
+      for_weights(slice, [&](Index tap, Index down, Index across, Index point) {
+        transform<Turned<G>>(sums + point, 6 * point_, point_, kernel + tap, down, across);
+      });
+    }
   }
 
   void forward(Tiles t, const float* in, float* out, float* work) const {
@@ -124,8 +140,9 @@ class Winograd {
     float* products = work + kRun * in_step_;
     gather(t, in, work);
     for (int p = 0; p < 36; ++p) {
-      product<false>({t.count, depth_, width}, Scattered{work + p * depth_, Every{in_step_}, Every{1}},
-                     weights_ + p * point_, width, Rows{products + p * width, Every{out_step_}});
+      product<false>({t.count, depth_, width},
+                     Scattered{work + p * depth_, Every{in_step_}, Every{1}}, weights_ + p * point_,
+                     width, Rows{products + p * width, Every{out_step_}});
     }
     for (Index i = 0; i < t.count; ++i) {
       for (Index o = 0; o < width; o += kLanes) {
@@ -244,10 +261,10 @@ class Winograd {
 
   // For each vector of weights: its first tap, the steps between taps, and its place in a point.
   template <class Visit>
-  INLINED void for_weights(Visit visit) const {
-    const Index across = pixel_ * f_.outputs, row = kTaps * across;
+  INLINED void for_weights(Index slice, Visit visit) const {
+    const Index across = pixel_ * f_.outputs, row = kTaps * across, size = pixel_ * kWidest;
     for (Index y = 0; y < f_.stride; ++y) {
-      for (Index i = 0; i < across; i += kLanes) {
+      for (Index i = slice * size; i < (slice + 1) * size; i += kLanes) {
         visit(y * row + i, f_.stride * row, across, y * across + i);
       }
     }
@@ -263,7 +280,8 @@ class Winograd {
   }
 
   const Filter f_;
-  // The steps have a cache line to spare, or their rows would compete for a few places in the cache.
+  // The steps have a cache line to spare, or their rows would compete for a few places in the
+  // cache.
   const Index pixel_, depth_, in_step_, out_step_, point_;
   Scratch weights_, turned_;
 };

@@ -106,6 +106,7 @@ INLINED void product_columns(Index j, Sizes n, A a, const float* b, Index b_step
 template <bool kAdds, class A, class C>
 __attribute__((noinline)) void product(Sizes n, A a, const float* b, Index b_step, C c) {
   Index j = 0;
-  for (; j + 2 * kLanes <= n.width; j += 2 * kLanes) product_columns<kAdds, 2>(j, n, a, b, b_step, c);
+  for (; j + 2 * kLanes <= n.width; j += 2 * kLanes)
+    product_columns<kAdds, 2>(j, n, a, b, b_step, c);
   if (kLanes == kWidest && j < n.width) product_columns<kAdds, 1>(j, n, a, b, b_step, c);
 }
