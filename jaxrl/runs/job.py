@@ -201,9 +201,9 @@ class Job:
             view = RunView(run.journal.folder, run.journal.config, lambda i=index: policies()[i])  # type: ignore[misc]
             self.callback(dict(row), view)  # type: ignore[misc]
             stopped |= {index} if view._is_stopped else set()
-        stopped = self.hosts.exchange(stopped)[0]
-        self._save([self.runs[index] for index in stopped])
-        for index in stopped:
+        chosen = self.hosts.exchange(sorted(stopped))[0]
+        self._save([self.runs[index] for index in chosen])
+        for index in chosen:
             self.runs[index].stopped_with = policies()[index]
 
     def _begin(self) -> None:
