@@ -1,7 +1,6 @@
 """Panels that compare final scores over all environments (Agarwal et al., 2021)."""
 
 import itertools
-import textwrap
 from typing import Any
 
 import numpy as np
@@ -10,7 +9,7 @@ from jaxrl.core.errors import ConfigError
 from jaxrl.plots import statistics
 from jaxrl.plots.results import Results
 
-_THRESHOLDS, _MOST_COMPARED = 200, 5
+_THRESHOLDS, _MOST_COMPARED = 200, 4
 
 
 def draw_intervals(panel: Any, rows: list[tuple[str, statistics.Interval, Any, str]]) -> None:
@@ -49,8 +48,10 @@ def draw_improvements(panel: Any, results: Results, colours: dict[str, Any]) -> 
     rows = []
     for pair in itertools.combinations(colours, 2):
         chance = statistics.probability_of_improvement(*map(scores.__getitem__, pair))
-        caption = " beats ".join(textwrap.shorten(x, 30, placeholder="...") for x in pair)
-        rows.append((f"{caption}: ", chance, colours[pair[0]], "-"))
+        first, second = (
+            x if len(x) <= n else f"...{x[3 - n :]}" for x, n in zip(pair, (42, 18), strict=True)
+        )
+        rows.append((f"{first}\nbeats {second}: ", chance, colours[pair[0]], "-"))
     draw_intervals(panel, rows)
     panel.axvline(0.5, color="grey", linewidth=0.8, linestyle=":")
     panel.set(title="Probability of improvement", xlim=(-0.03, 1.03))

@@ -26,6 +26,7 @@ class Record(NamedTuple):
     settings: dict[str, Any]
     score: float  # its last
     rounds: int
+    average: float = math.nan  # of all its rounds' scores
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -57,9 +58,12 @@ class Search:
 
 
 def best_first(records: list[Record], criterion: Criterion) -> list[Record]:
-    return sorted(
-        records, key=lambda x: (x.state != "complete", -x.rounds, -criterion.merit(x.score))
-    )
+    """Where several end at the best possible score, the one that got there soonest wins."""
+
+    def merit(x: Record) -> tuple[Any, ...]:
+        return x.state == "complete", x.rounds, *map(criterion.merit, (x.score, x.average))
+
+    return sorted(records, key=merit, reverse=True)
 
 
 def write_trials(folder: Path, records: list[Record]) -> None:
@@ -111,6 +115,7 @@ def draw_trials(file: Path, records: list[Record], ranges: dict[str, Range], lab
             )
             if tried.kind == "log":  # The usual labels are mathematical text, which is off.
                 panel.xaxis.set(major_formatter="{x:g}", minor_formatter="")
+                panel.set_xlim(tried.values[0] / 1.3, tried.values[1] * 1.3)
             if tried.kind == "list":
                 panel.set_xticks(range(len(texts)), texts)
         figure.legend(

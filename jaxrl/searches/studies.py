@@ -126,7 +126,8 @@ class Study(abc.ABC):
         texts = frozen.user_attrs.get("schedules", {})
         settings |= {name: Schedule(name, text) for name, text in texts.items()}
         rounds, score = max(frozen.intermediate_values.items(), default=(0, math.nan))
-        return Record(frozen.number, frozen.user_attrs["state"], settings, score, rounds)
+        average = float(np.mean([*frozen.intermediate_values.values()] or [math.nan]))
+        return Record(frozen.number, frozen.user_attrs["state"], settings, score, rounds, average)
 
     def _say(self, line: str) -> None:
         if not self.is_quiet:

@@ -79,7 +79,7 @@ def test_the_figure_the_table_and_the_arrays_have_the_same_scores(runs, normaliz
         assert [float(row[x]) for x in ("iqm", "iqm low", "iqm high")] == list(middle)
         assert text.get_text() == "{:.3g} ({:.3g} to {:.3g})".format(*middle)
     assert figure.axes[4].lines[0].get_ydata()[[0, -1]].tolist() == [1, 0]
-    assert figure.axes[5].texts[0].get_text() == "ppo gamma=0.5 beats ppo gamma=0.9: 1 (1 to 1)"
+    assert figure.axes[5].texts[0].get_text() == "ppo gamma=0.5\nbeats ppo gamma=0.9: 1 (1 to 1)"
     steps, values = results.curves("ppo gamma=0.9", "CartPole-v1")
     assert (steps.tolist(), values.tolist()) == ([100, 200], [[0, 2], [0, 4]])
 

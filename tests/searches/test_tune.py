@@ -9,7 +9,9 @@ import pytest
 import jaxrl
 from jaxrl.cli import main
 from jaxrl.core.config_text import to_toml
+from jaxrl.core.criteria import Criterion
 from jaxrl.searches import studies
+from jaxrl.searches.outputs import Record, best_first
 from jaxrl.searches.ranges import Range
 from jaxrl.searches.trials import Trainer
 from tests.helpers import Constant, assert_close, small
@@ -149,6 +151,12 @@ def test_host_environments_other_shapes_and_divergence(tmp_path):
         *[("complete", 0.05)] * 2,
         *[("diverged", 1e38)] * 2,
     ]
+
+
+def test_a_finished_trial_outranks_a_pruned_one_and_a_tie_goes_to_the_quicker():
+    rows = [("pruned", 900, 4, 900), ("complete", 500, 5, 300), ("complete", 500, 5, 400)]
+    records = [Record(i, state, {}, *others) for i, (state, *others) in enumerate(rows)]
+    assert [x.number for x in best_first(records, Criterion())] == [2, 1, 0]
 
 
 def test_a_nudge_stays_in_its_range():
