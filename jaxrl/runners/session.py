@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import threading
 from concurrent.futures import Future
+from functools import partial
 from typing import Any
 
 import jax
@@ -114,10 +115,10 @@ class Session:
                 arrays = jax.device_put(arrays, self.runner.collectors[0].sharding(SHARED))
             return Inputs(*arrays, np.float32(self._step(state, update))), update
 
-        now = inputs(state.acting_params, update)
+        now = partial(inputs, state.acting_params, update)
         if not self.config.policy_lag:
-            return self._collect(*now), Stopwatch()
-        watch, ready = Stopwatch(), self.pending or self.thread.submit(self._collect, *now)
+            return self._collect(*now()), Stopwatch()
+        watch, ready = Stopwatch(), self.pending or self.thread.submit(self._collect, *now())
         self.pending = None
         if (update + 1) % self.config.num_updates:
             ahead = inputs(state.learner.params, update + 1)

@@ -73,11 +73,8 @@ def tune(
     With `population`, all trials train together. After each of `rounds` (16) the worst become
     copies of the best with nudged settings, and the winner's settings are schedules.
     """
-    base, folder, own = (
-        load_config(config),
-        as_folder(run_dir),
-        UserObjects(env, None, network, optimizer),
-    )
+    base, folder = load_config(config), as_folder(run_dir)
+    own = UserObjects(env, None, network, optimizer)
     if not is_local(folder) or jax.process_count() > 1:
         raise ConfigError("a search uses one host and a local run_dir; give each host its own")
     ranges, population = ranges_of(base, search), checked("population", population, bool)
@@ -90,15 +87,10 @@ def tune(
     changed(base, {"seed": fresh.stop - 1})
     criterion = Criterion.of(rank_by)
     base = _for_population(base, ranges) if population else base
-    scoring = Scoring(
-        base,
-        own,
-        _scales(base, envs, env, normalize, criterion),
-        range(base.seed, fresh.start),
-        _rounds(base, ranges, rounds, population),
-        criterion,
-        episodes,
-    )
+    scales = _scales(base, envs, env, normalize, criterion)
+    base = base if base.env in scales else changed(base, {"env": next(iter(scales))})
+    tried, rounds = range(base.seed, fresh.start), _rounds(base, ranges, rounds, population)
+    scoring = Scoring(base, own, scales, tried, rounds, criterion, episodes)
     if not all(map(importlib.util.find_spec, ("optuna", "matplotlib"))):
         raise missing_extra("searching", "tune")
     at_once = trials if population else _at_once(scoring, trials, trials_at_once)
