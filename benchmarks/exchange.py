@@ -7,12 +7,14 @@ import argparse
 import math
 from collections import Counter
 from typing import Any
+from unittest import mock
 
 import jax
 from jax.extend.core import jaxprs_in_params
 
 import jaxrl
 from jaxrl.core.records import UserObjects
+from jaxrl.kernels.native import building
 from jaxrl.learning.algorithm import build_algorithm
 from jaxrl.runners.setup import make_envs, make_runner
 
@@ -65,6 +67,7 @@ def efficiency(counts: Counter[str], shape: tuple[int, ...]) -> float:
     return computing / (computing + sending + counts["reductions"] * hops * HOP_SECONDS)
 
 
+@mock.patch.object(building, "is_available", lambda: False)  # A native layer hides its products.
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("presets", nargs="*", default=PRESETS)

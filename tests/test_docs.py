@@ -87,8 +87,8 @@ def test_the_commands_and_configs_in_the_docs_are_accepted(tmp_path, monkeypatch
     monkeypatch.setattr(train.cluster, "join", lambda *cluster: None)
     shell = "\n".join(block for page in PAGES for block in blocks(page, "sh"))
     commands = [
-        line
-        for line in re.findall(r"(?:^|&& |  |=\")jaxrl ([^\"\n]*)", shell.replace("\\\n", ""), re.M)
+        line.removesuffix('"') if line.count('"') % 2 else line
+        for line in re.findall(r"(?:^|&& |  |=\")jaxrl (.*)", shell.replace("\\\n", ""), re.M)
         if "--help" not in line
     ]
     assert len(commands) >= 5

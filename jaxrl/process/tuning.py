@@ -56,8 +56,9 @@ def tune_cpu(config: RunConfig | ConfigSource, *, num_runs: int = 1) -> None:
             f"{_MOST_DEVICES}; lower it, or use `jaxrl check` to try a job for a pod"
         )
     is_mlp = getattr(settings, "network", "") == "mlp"
-    is_small = is_mlp and settings.minibatch_size * _widest_layer(settings) ** 2 <= _SMALL_LAYER
-    is_small |= is_mlp and settings.env.endswith("-MinAtar") and _widest_layer(settings) <= 64
+    # MinAtar's first layer is native code that one thread runs, which leaves less to share.
+    most = _SMALL_LAYER * (1 + settings.env.endswith("-MinAtar"))
+    is_small = is_mlp and settings.minibatch_size * _widest_layer(settings) ** 2 <= most
     # With one thread, a host environment's actor would wait for the learner.
     is_small &= not (settings.policy_lag and is_on_host(settings.env))
 

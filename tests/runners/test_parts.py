@@ -57,7 +57,7 @@ def test_past_the_end_annealing_and_schedules_begin_again_and_a_new_key_forks():
     train = jaxrl.a2c.make_train(CONFIG)
     first = train(KEY)
     again, forked = (train(key, state=first.state) for key in (KEY, jax.random.key(1)))
-    assert_same(*(x.metrics["schedule/entropy_coef"].round(2) for x in (again, first)))
+    assert_close(*(x.metrics["schedule/entropy_coef"] for x in (again, first)), 2e-3)
     assert again.metrics["loss"][0] != forked.metrics["loss"][0]
 
     rate = jaxrl.extend.descent(CONFIG, jaxrl.extend.Context(None)).optimizer

@@ -23,7 +23,7 @@ print(len(jax.devices()), os.environ.get("PJRT_NPROC"), os.environ["XLA_FLAGS"])
         (
             "os.cpu_count = lambda: 3; os.sched_getaffinity = lambda _: range(3); "
             "jaxrl.tune_cpu('ppo/breakout', num_runs=16)",
-            "3 None --xla",
+            "3 1 --xla",
         ),
         (
             "os.environ.update(PJRT_NPROC='5', XLA_FLAGS='--xla_cpu_prefer_vector_width=128'); "

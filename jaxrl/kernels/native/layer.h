@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cmath>
+#include <cstring>
 
 #include "methods.h"
 
@@ -100,7 +101,8 @@ struct Padded : Layer {
             const auto wins = (value > best) | (value != value);
             best = wins ? value : best, where = wins ? Ints{} + window[i] : where;
           }
-          at(y) = best + at(bias + o), *reinterpret_cast<Ints*>(choice) = where;
+          at(y) = best + at(bias + o);
+          std::memcpy(choice, &where, sizeof where);
         }
       }
     }

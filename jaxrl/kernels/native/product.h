@@ -18,11 +18,13 @@ constexpr int kWidest = 16;  // Widths are multiples of this, on every processor
 #define INLINED inline __attribute__((always_inline))
 
 using Index = std::ptrdiff_t;
-typedef float Floats __attribute__((vector_size(4 * kLanes), aligned(4), may_alias));
-typedef int Ints __attribute__((vector_size(4 * kLanes), aligned(4), may_alias));
+typedef float Floats __attribute__((vector_size(4 * kLanes)));
+typedef int Ints __attribute__((vector_size(4 * kLanes)));
 
-INLINED Floats& at(float* address) { return *reinterpret_cast<Floats*>(address); }
-INLINED Floats at(const float* address) { return *reinterpret_cast<const Floats*>(address); }
+// A vector at any address. Never pass one on by `auto&`, which forgets that it is not aligned.
+typedef float Stored __attribute__((vector_size(4 * kLanes), aligned(4), may_alias));
+INLINED Stored& at(float* address) { return *reinterpret_cast<Stored*>(address); }
+INLINED Floats at(const float* address) { return *reinterpret_cast<const Stored*>(address); }
 
 constexpr Index divide_up(Index a, Index b) { return (a + b - 1) / b; }
 constexpr Index round_up(Index a, Index b) { return divide_up(a, b) * b; }
