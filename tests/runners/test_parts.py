@@ -60,7 +60,9 @@ def test_past_the_end_annealing_and_schedules_begin_again_and_a_new_key_forks():
     assert_close(*(x.metrics["schedule/entropy_coef"] for x in (again, first)), 2e-3)
     assert again.metrics["loss"][0] != forked.metrics["loss"][0]
 
-    rate = jaxrl.extend.descent(CONFIG, jaxrl.extend.Context(None)).optimizer
+    rate = jaxrl.extend.descent(
+        dataclasses.replace(CONFIG, optimizer="adam"), jaxrl.extend.Context(None)
+    ).optimizer
     state, steps = rate.init(jnp.zeros(1)), []
     for _ in range(8):
         step, state = rate.update(jnp.full(1, 0.1), state)
