@@ -118,13 +118,13 @@ class _Program:
         self._runner = runner = prepare(config, scoring.own)
         check_logged(scoring.criterion, runner)
         warn_of_inert(runner, scoring.own, searched)
-        self.like = jax.eval_shape(runner.init, jax.random.key(0))
         self.is_mapped = can_be_mapped(runner, [config])
         if self.is_mapped:
             self._mapped = MappedRunner(runner, self._floats)
             self._size = min(width * len(scoring.seeds), self._mapped.most_at_once())
-            self._evaluate = map_runs(self._evaluated)
+            self._evaluate, self.like = map_runs(self._evaluated), self._mapped.like
         else:
+            self.like = jax.eval_shape(runner.init, jax.random.key(0))
             self._train = build_train(runner, scoring.own)
 
     def advance(self, runs: list[_Run]) -> None:
