@@ -11,7 +11,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from jaxrl.cli.parsing import Parser
+from jaxrl.cli.parsing import after_imports
 from jaxrl.core.config import RunConfig
 from jaxrl.core.config_files import read_fields
 from jaxrl.core.config_text import config_class, corrections, to_toml
@@ -30,7 +30,7 @@ def parse_config(
     """A preset or file and then flags, of `parser` and for the settings of its algorithm."""
     parser.add_argument("config", metavar="PRESET_OR_TOML", help="see `jaxrl list`")
     parser.epilog = f"`{parser.prog} PRESET_OR_TOML --help` lists every setting."
-    _, argv = Parser(prog=parser.prog, add_help=False).parse_known_args(argv)  # runs each --import
+    argv = after_imports(parser.prog, argv)
     if not argv or argv[0].startswith("-"):
         parser.parse_known_args(argv)  # answers --help
         parser.error("the preset or TOML file must come first")

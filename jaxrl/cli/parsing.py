@@ -23,6 +23,11 @@ class Parser(argparse.ArgumentParser):
         raise ConfigError(f"{message}; see `{self.prog} --help`")
 
 
+def after_imports(prog: str, argv: list[str]) -> list[str]:
+    """Run each `--import`, which may register what the other words name, and return those."""
+    return Parser(prog=prog, add_help=False).parse_known_args(argv)[1]
+
+
 class _Import(argparse.Action):
     def __call__(self, parser: Any, flags: Any, source: Any, option: Any = None) -> None:
         path = Path(source).expanduser()

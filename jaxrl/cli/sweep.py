@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 from jaxrl.cli.flags import default_folder, parse_config, parse_lists, parse_options
-from jaxrl.cli.parsing import Parser
+from jaxrl.cli.parsing import Parser, after_imports
 from jaxrl.core.config_files import read_fields
 from jaxrl.core.criteria import RETURN
 from jaxrl.core.errors import DivergedError
@@ -15,9 +15,7 @@ from jaxrl.sweeps.grid import Base, expand
 
 
 def main(argv: list[str]) -> None:
-    _, argv = Parser(prog="jaxrl sweep", add_help=False).parse_known_args(
-        argv
-    )  # runs each --import
+    argv = after_imports("jaxrl sweep", argv)
     sources = list(itertools.takewhile(lambda word: not word.startswith("-"), argv))
     bases, rest = [], argv[len(sources) :]
     for words in [[source, *rest] for source in sources] or [rest]:

@@ -16,6 +16,7 @@ from jaxtyping import PRNGKeyArray
 from jaxrl.core.config import RunConfig
 from jaxrl.core.errors import ConfigError, blaming
 from jaxrl.core.records import Context, Total
+from jaxrl.core.trees import first_difference
 from jaxrl.feeds.buffer import Transitions
 from jaxrl.feeds.feed import Feed
 from jaxrl.learning.actors import Actor, NetworkActor
@@ -118,17 +119,12 @@ def _check_parts(built: Any, config: RunConfig) -> None:
 
 
 def _check_like(name: str, new: Any, old: Any) -> None:
-    def described(tree: Any) -> dict[str, str]:
-        leaves = jax.tree.leaves_with_path(jax.eval_shape(lambda: tree))
-        return {jax.tree_util.keystr(path): f"{x.dtype}{list(x.shape)}" for path, x in leaves}
-
-    before, after = described(old), described(new)
-    for path in before | after:
-        if before.get(path) != after.get(path):
-            raise ConfigError(
-                f"{name}{path} was {before.get(path)} and becomes {after.get(path)}; keep every "
-                "array's shape and type"
-            )
+    old_like, new_like = jax.eval_shape(lambda: (old, new))
+    if difference := first_difference(old_like, new_like, lambda x: f"{x.dtype}{list(x.shape)}"):
+        path, before, after = difference
+        raise ConfigError(
+            f"{name}{path} was {before} and becomes {after}; keep every array's shape and type"
+        )
     chex.assert_trees_all_equal_structs(new, old)
 
 

@@ -21,6 +21,7 @@ from jaxrl.core.records import Result, UserObjects
 from jaxrl.core.schedules import Schedule
 from jaxrl.core.settings import checked, settings_of
 from jaxrl.core.tracing import with_traced
+from jaxrl.core.trees import first_difference
 from jaxrl.runners import devices
 from jaxrl.runners.base import Runner, RunState
 from jaxrl.runners.host import refuse_tracing
@@ -112,14 +113,11 @@ def _train_part(runner: Runner, key: PRNGKeyArray, state: Any, until_step: Any) 
     like = jax.eval_shape(runner.init, key)
     logs = jax.tree.map(jnp.zeros_like, (like.summary, like.test_summary))
     state = state._replace(summary=logs[0], test_summary=logs[1])
-    given, wanted = (
-        {jax.tree_util.keystr(path): x.shape for path, x in jax.tree.leaves_with_path(tree)}
-        for tree in (state, like)
-    )
-    for name in (x for x in wanted | given if given.get(x) != wanted.get(x)):
+    if difference := first_difference(like, state, lambda x: x.shape):
+        path, wanted, given = difference
         raise ConfigError(
-            f"state{name} has shape {given.get(name)}, but this run's has {wanted.get(name)}; go "
-            "on with the same env, network and sizes, and map over the states of several runs"
+            f"state{path} has shape {given}, but this run's has {wanted}; go on with the same "
+            "env, network and sizes, and map over the states of several runs"
         )
     return runner.train(key, state, until_step)
 

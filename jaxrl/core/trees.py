@@ -1,0 +1,18 @@
+"""Comparing two trees of arrays, for an error that names the array."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+
+
+def first_difference(
+    one: Any, other: Any, describe: Callable[[Any], Any]
+) -> tuple[str, Any, Any] | None:
+    """A path at which the leaves' descriptions differ, and both. A missing leaf's is None."""
+    left, right = (
+        {jax.tree_util.keystr(path): describe(x) for path, x in jax.tree.leaves_with_path(tree)}
+        for tree in (one, other)
+    )
+    pairs = ((path, left.get(path), right.get(path)) for path in left | right)
+    return next((pair for pair in pairs if pair[1] != pair[2]), None)
