@@ -7,7 +7,7 @@ import hashlib
 import os
 import re
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -49,8 +49,13 @@ def parse_config(
     return _with_flags(cls, fields, flags), flags
 
 
-def default_folder(source: str, config: RunConfig, more: str, prefix: str = "") -> Path:
-    """The same command finds its run again, in any release, and a changed one starts another."""
+def default_folder(
+    source: str, config: RunConfig, more: str, prefix: str = "", typed: Container[str] = ()
+) -> Path:
+    """The same command finds its run again, in any release, and a changed one starts another.
+
+    `typed` holds the settings that the command's own flags gave.
+    """
     defaults, fixes = type(config)(), corrections(type(config))
     unused = [
         name
@@ -67,7 +72,9 @@ def default_folder(source: str, config: RunConfig, more: str, prefix: str = "") 
     # A preset may have been corrected or tuned since its run began.
     fields = read_fields(source)[1]
     of_preset = [name for name in fixes if fields.get(name) == getattr(config, name)]
-    for old in ({}, earlier_values(config)):
+    tuned = {n: x for n, x in earlier_values(config, config.algorithm).items() if n not in fields}
+    tuned |= earlier_values(config, f"{config.algorithm}/{Path(source).stem}")
+    for old in ({}, {name: x for name, x in tuned.items() if name not in typed}):
         with contextlib.suppress(ConfigError):  # The earlier sizes may not suit the other settings.
             earlier = named(dataclasses.replace(config, **old), unused + of_preset)
             runs = [earlier, *earlier.glob("*seed=*")] if of_preset or old else []

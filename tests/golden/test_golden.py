@@ -26,7 +26,7 @@ def test_each_command_finds_the_folder_that_it_had():
     for preset, name in json.loads((runs.FOLDER / "folders.json").read_text()).items():
         config = jaxrl.load_config(preset)
         if default_folder(preset, config, "").name != name:  # It has been tuned since.
-            config = jaxrl.load_config(config, **earlier_values(config))
+            config = jaxrl.load_config(config, **earlier_values(config, preset))
         assert default_folder(preset, config, "").name == name
     changes = {"microbatch_size": 8, "policy_lag": 1, "attention_heads": 2, "test_env": "same"}
     changes |= {"compute_dtype": "bfloat16", "stop_at_return": 400}

@@ -3,6 +3,7 @@
 import dataclasses
 import os
 import shutil
+import tomllib
 from pathlib import Path
 
 import jax
@@ -10,6 +11,8 @@ import pytest
 
 import jaxrl
 from jaxrl.cli.flags import default_folder
+from jaxrl.core.config_text import to_toml
+from jaxrl.core.retuned import kept_values
 from jaxrl.process import caching
 from jaxrl.store import checkpoints
 from jaxrl.store.folder import read_run
@@ -140,6 +143,33 @@ def test_a_run_from_before_a_default_was_tuned_is_found_and_goes_on(tmp_path, mo
         with pytest.warns(UserWarning, match="goes on with optimizer=adam"):
             jaxrl.fit(dataclasses.replace(tuned, total_steps=factor * stored.total_steps), old)
     assert read_run(old)[0] == dataclasses.replace(stored, total_steps=3 * stored.total_steps)
+
+
+def begun_before_tuning(preset, **settings):
+    """The default folder of a first-release run with these settings."""
+    config = jaxrl.load_config(preset, **settings)
+    folder = default_folder(preset, config, "", typed=settings)
+    shutil.copytree(STORED / "format_1_a2c", folder, dirs_exist_ok=True)
+    (folder / "config.toml").write_text(to_toml(config, without=["log_info"]))
+    return folder
+
+
+@pytest.mark.parametrize("typed", [{}, {"env": "Freeway-MinAtar"}, {"learning_rate": 2e-3}])
+def test_a_command_finds_its_run_from_before_the_preset_was_tuned(typed, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    before = {"learning_rate": 3e-3, "entropy_coef": 0.01}
+    begun_before_tuning("a2c/breakout", **before)  # the run of the command with no flags
+    old = begun_before_tuning("a2c/breakout", **before | typed)
+    config = jaxrl.load_config("a2c/breakout", **typed)
+    assert default_folder("a2c/breakout", config, "", typed=typed) == old
+    kept = {name: x for name, x in before.items() if name not in typed}
+    assert kept_values(config, tomllib.loads((old / "config.toml").read_text())) == kept
+
+
+def test_a_preset_that_was_not_tuned_leaves_another_commands_run(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    other = begun_before_tuning("a2c/atari", optimizer="adam")
+    assert default_folder("a2c/atari", jaxrl.load_config("a2c/atari"), "") != other
 
 
 def test_a_corrected_preset_finds_the_folder_that_it_had(tmp_path, monkeypatch):
