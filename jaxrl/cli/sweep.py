@@ -33,9 +33,11 @@ def main(argv: list[str]) -> None:
 
     folder = flags.run_dir
     if folder is None:
-        others = [default_folder(x.name, x.config, "", typed=flags).name for x in bases[1:]]
+        others = [default_folder(x.name, x.config, "", typed=vars(flags)).name for x in bases[1:]]
         more = ",".join([*sorted(set(vary).union(*variants)), *others])
-        folder = default_folder(sources[0], bases[0].config, more, prefix="sweep-", typed=flags)
+        folder = default_folder(
+            sources[0], bases[0].config, more, prefix="sweep-", typed=vars(flags)
+        )
     options = {
         x: getattr(flags, x) for x in ("seeds", "rank_by", "eval_every_steps", "eval_episodes")
     }

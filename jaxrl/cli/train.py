@@ -47,7 +47,7 @@ def main(argv: list[str]) -> None:
     if has_peers and config.num_devices == 1:
         learning = max(jax.device_count() - config.num_actor_devices, 1)
         config = dataclasses.replace(config, num_devices=learning)
-    folder = default_folder(flags.config, config, flags.init_from or "", typed=flags)
+    folder = default_folder(flags.config, config, flags.init_from or "", typed=vars(flags))
     _run(config, folder if flags.run_dir is None else flags.run_dir, flags)
 
 
