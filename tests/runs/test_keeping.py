@@ -158,18 +158,20 @@ def begun_before_tuning(preset, **settings):
 def test_a_command_finds_its_run_from_before_the_preset_was_tuned(typed, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     before = {"learning_rate": 3e-3, "entropy_coef": 0.01}
-    begun_before_tuning("a2c/breakout", **before)  # the run of the command with no flags
+    with_no_flags = begun_before_tuning("a2c/breakout", **before)
     old = begun_before_tuning("a2c/breakout", **before | typed)
+    assert (old != with_no_flags) == bool(typed)
     config = jaxrl.load_config("a2c/breakout", **typed)
     assert default_folder("a2c/breakout", config, "", typed=typed) == old
     kept = {name: x for name, x in before.items() if name not in typed}
     assert kept_values(config, tomllib.loads((old / "config.toml").read_text())) == kept
 
 
-def test_a_preset_that_was_not_tuned_leaves_another_commands_run(tmp_path, monkeypatch):
+def test_a_file_that_names_the_tuned_value_leaves_another_commands_run(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    other = begun_before_tuning("a2c/atari", optimizer="adam")
-    assert default_folder("a2c/atari", jaxrl.load_config("a2c/atari"), "") != other
+    Path("my.toml").write_text('algorithm = "a2c"\noptimizer = "rmsprop"')
+    other = begun_before_tuning("my.toml", optimizer="adam")
+    assert default_folder("my.toml", jaxrl.load_config("my.toml"), "") != other
 
 
 def test_a_corrected_preset_finds_the_folder_that_it_had(tmp_path, monkeypatch):
