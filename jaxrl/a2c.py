@@ -20,9 +20,10 @@ class Config(extend.ActorCriticConfig):
 
     num_envs: int = 8
     rollout_length: int = 64
-    optimizer: str = "rmsprop"  # With Adam, one CartPole seed in six learns and then falls.
+    optimizer: str = "rmsprop"
     learning_rate: float = 3e-3
     entropy_coef: float = 0.0
+    normalize_returns: bool = True
     gae_lambda: float = setting(
         1.0, "0 is the one-step TD error, 1 the whole rollout's return.", at_least=0, at_most=1
     )

@@ -35,11 +35,14 @@ class Config(
     batch_size: int = 64
     activation: str = "relu"
     max_grad_norm: float = 10.0
+    normalize_rewards: bool = True
     target_period: int = setting(
         100, "Gradient steps between copies to the target network.", at_least=1, at_most=2**30
     )
     huber: bool = setting(
-        True, "Make the loss linear beyond an error of 1.", applies={"num_atoms": [1]}
+        False,
+        "Make the loss linear beyond an error of 1, which undervalues rare rewards.",
+        applies={"num_atoms": [1]},
     )
     double: bool = setting(False, "Let the network pick the action that its target values.")
     dueling: bool = setting(False, "Add a stream for the state's own value.")
@@ -113,6 +116,7 @@ def build(config: Config, context: extend.Context) -> extend.Algorithm:
         return (least / chance) ** (1 - left * (1 - config.importance_exponent))
 
     def learn(state: State, batch: feeds.Transitions, key: PRNGKeyArray) -> tuple:
+        state, batch = actor.scaled(state, batch)
         target = actor.policy(state.params._replace(weights=state.target))
         step_loss = partial(objective, target=target, key=key)
         weights = importance(batch, state.steps)

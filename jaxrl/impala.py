@@ -28,6 +28,7 @@ class Config(extend.ActorCriticConfig):
     learning_rate: float = 3e-3
     entropy_coef: float = 0.0
     max_grad_norm: float = 40.0
+    normalize_returns: bool = True
     rho_clip: float = setting(
         1.0, "Limit on the importance weight of each TD error.", above=0, inf_is_off=True
     )
@@ -37,7 +38,7 @@ class Config(extend.ActorCriticConfig):
     vtrace_lambda: float = setting(1.0, "A further decay of those weights.", at_least=0, at_most=1)
     value_coef: float = setting(0.5, "Weight of the value loss.", at_least=0)
     sum_over_envs: bool = setting(
-        False, "Sum the loss over environments too, and not only over time.", before=False
+        False, "Sum the loss over environments too, and not only over time."
     )
 
 

@@ -24,6 +24,7 @@ class Config(extend.MinibatchConfig, extend.ActorCriticConfig):
 
     algorithm = "ppo"
 
+    normalize_returns: bool = True
     gae_lambda: float = setting(
         0.95, "0 is the one-step TD error, 1 the whole rollout's return.", at_least=0, at_most=1
     )
@@ -31,7 +32,7 @@ class Config(extend.MinibatchConfig, extend.ActorCriticConfig):
         0.2, "How far the probability ratio may move from 1.", above=0, inf_is_off=True
     )
     value_clip_range: float = setting(
-        0.2, "How far a value may move from its old prediction.", above=0, inf_is_off=True
+        float("inf"), "How far a value may move from its old prediction.", above=0, inf_is_off=True
     )
     value_coef: float = setting(0.5, "Weight of the value loss.", at_least=0)
     normalize_advantages: bool = setting(True, "Standardise advantages within each minibatch.")

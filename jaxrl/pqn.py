@@ -7,6 +7,7 @@ import dataclasses
 from functools import partial
 
 import jax
+import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxrl import extend, feeds, ops
@@ -35,6 +36,7 @@ class Config(
     optimizer_eps: float = 1e-8
     learning_rate: float = 5e-4
     max_grad_norm: float = 10.0
+    normalize_returns: bool = True
     q_lambda: float = setting(
         0.65, "0 is one-step Q-learning, 1 the whole rollout's return.", at_least=0, at_most=1
     )
@@ -61,13 +63,16 @@ def build(config: Config, context: extend.Context) -> extend.Algorithm:
     shuffle = extend.minibatches(config, actor)
     returns = jax.vmap(partial(ops.lambda_returns, lambda_=config.q_lambda), 1, 1)
 
+    def init(key: PRNGKeyArray) -> extend.State:
+        state = extend.State.init(actor, descent, key)  # `reward_scale` alone needs a unit too.
+        return state._replace(params=state.params._replace(reward_unit=jnp.float32(0)))
+
     def learn(state: extend.State, rollout: feeds.Trajectory, key: PRNGKeyArray) -> tuple:
-        state, rewards, discounts = actor.rewards(state, rollout)
+        state, rewards, discounts = actor.rewards(state, rollout, config.reward_scale)
         values = actor.values(state.params, rollout)
-        targets = returns(config.reward_scale * rewards, discounts, values, rollout.valid)
+        targets = returns(rewards, discounts, values, rollout.valid)
         return descent.scan(loss, state, *shuffle(key, rollout, targets))
 
-    init = partial(extend.State.init, actor, descent)
     return extend.Algorithm(feeds.Rollouts(config.rollout_length), actor, init, learn)
 
 

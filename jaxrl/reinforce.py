@@ -24,15 +24,15 @@ class Config(extend.EpisodeConfig, extend.ActorCriticConfig):
     timeout_is_terminal: bool = setting(
         False, "It changes nothing, as REINFORCE never bootstraps.", applies={"algorithm": []}
     )
-    shared_network: bool = True
     optimizer_eps: float = 1e-8
     max_grad_norm: float = float("inf")
     entropy_coef: float = 0.0
+    normalize_returns: bool = True
     chunk_length: int = setting(
         32, "Steps that are backpropagated at once, which changes only rounding.", at_least=1
     )
-    standardize_returns: bool = setting(True, "Standardise the returns within each episode.")
-    baseline: bool = setting(False, "Subtract a learned value from each return.")
+    standardize_returns: bool = setting(False, "Standardise the returns within each episode.")
+    baseline: bool = setting(True, "Subtract a learned value from each return.")
     value_coef: float = setting(
         0.5, "Weight of the baseline's loss.", at_least=0, applies={"baseline": [True]}
     )

@@ -22,8 +22,12 @@ class Config(extend.CriticConfig):
 
     algorithm = "sac"
 
+    normalize_rewards: bool = True
     temperature: float = setting(
-        1.0, "The first weight of the entropy.", above=0, takes_schedule=False
+        0.1,
+        "The first weight of the entropy, in scaled rewards.",
+        above=0,
+        takes_schedule=False,
     )
     tune_temperature: bool = setting(True, "Tune it, at `learning_rate`, toward `target_entropy`.")
     target_entropy: float = setting(
@@ -74,6 +78,7 @@ def build(config: Config, context: extend.Context) -> extend.Algorithm:
     def init(key: PRNGKeyArray) -> State:
         (params, _), log_temperature = actor.init(key), jnp.log(jnp.float32(config.temperature))
         judges = critics.init(jax.random.fold_in(key, 1), params)
+        params = critics.attached(params, judges)
         tuning = (log_temperature, tuner.init(log_temperature))
         return State(params, descent.init(params.weights), judges, *tuning, jnp.int32(0))
 
@@ -86,6 +91,7 @@ def build(config: Config, context: extend.Context) -> extend.Algorithm:
         return state._replace(log_temperature=tuned, temperature_state=moments), means
 
     def learn(state: State, batch: feeds.Transitions, key: PRNGKeyArray) -> tuple:
+        state, batch = actor.scaled(state, batch)
         policy, temperature = actor.policy(state.params), jnp.exp(state.log_temperature)
         noise = jax.random.normal(key, (2, *batch.action.shape), jnp.float32)
         ahead: Any = policy.look(batch.next_observation).distribution
@@ -97,7 +103,7 @@ def build(config: Config, context: extend.Context) -> extend.Algorithm:
         is_due = delay == 1 or state.steps % delay == 0
         idle = (state, dict.fromkeys(("loss", "entropy"), jnp.float32(0)))
         state, means = extend.when(is_due, partial(improve, state, batch, noise[1]), idle)
-        return state, metrics | {
+        return state._replace(params=critics.attached(state.params, judges)), metrics | {
             "temperature": temperature,
             "policy_updates": Total(is_due),
             "policy_loss": Total(means["loss"], per="policy_updates"),

@@ -22,6 +22,7 @@ class Config(extend.CriticConfig):
 
     algorithm = "td3"
 
+    normalize_rewards: bool = True
     policy_delay: int = 2
     exploration_noise: float = setting(0.1, "Deviation of the noise on actions.", at_least=0)
     noise_spread: float = setting(
@@ -66,6 +67,7 @@ def build(config: Config, context: extend.Context) -> extend.Algorithm:
     def init(key: PRNGKeyArray) -> State:
         params, _ = actor.init(key)
         judges = critics.init(jax.random.fold_in(key, 1), params)
+        params = critics.attached(params, judges)
         target = params.weights if config.target_actor else None
         return State(params, descent.init(params.weights), judges, target, jnp.int32(0))
 
@@ -79,6 +81,7 @@ def build(config: Config, context: extend.Context) -> extend.Algorithm:
         return state, means["loss"]
 
     def learn(state: State, batch: feeds.Transitions, key: PRNGKeyArray) -> tuple:
+        state, batch = actor.scaled(state, batch)
         slow = actor.policy(state.params._replace(weights=state.target or state.params.weights))
         noise = config.target_noise * jax.random.normal(key, batch.action.shape, jnp.float32)
         noise = jnp.clip(noise, -config.target_noise_clip, config.target_noise_clip)
@@ -89,7 +92,7 @@ def build(config: Config, context: extend.Context) -> extend.Algorithm:
 
         is_due, idle = delay == 1 or state.steps % delay == 0, (state, jnp.float32(0))
         state, policy_loss = extend.when(is_due, partial(improve, state, batch), idle)
-        return state, metrics | {
+        return state._replace(params=critics.attached(state.params, judges)), metrics | {
             "policy_updates": Total(is_due),
             "policy_loss": Total(policy_loss, per="policy_updates"),
         }

@@ -20,13 +20,17 @@ class Config(impala.Config):
     env: str = "grid:KeyCorridorS3R3"
     total_steps: int = 30_000_000
     timeout_is_terminal: bool = True
-    num_envs: int = 8
-    rollout_length: int = 100
+    num_envs: int = 32
+    rollout_length: int = 24
     policy_lag: int = 0
     network: str = "maze_cnn"
-    hidden_sizes: tuple[int, ...] = (256, 256)
+    hidden_sizes: tuple[int, ...] = (128,)
     shared_network: bool = True
     recurrent_size: int = 256
+    normalize_observations: bool = False
+    normalize_returns: bool = False
+    optimizer: str = "adam"
+    optimizer_eps: float = 1e-5
     learning_rate: float = 1e-3
     entropy_coef: float = 5e-4
 
@@ -71,7 +75,7 @@ class Config(impala.Config):
     )
     max_target_steps: int = _of_teacher(100, "The greatest `t*`.", at_least=1, at_most=MAX_INT32)
     curriculum_threshold: float = _of_teacher(
-        -0.5, "Mean pay that makes a teacher batch a good one."
+        0.3, "Mean pay that makes a teacher batch a good one."
     )
     curriculum_batches: int = _of_teacher(
         10, "Good batches in a row that raise `t*` by 1.", at_least=1, at_most=MAX_INT32
@@ -80,9 +84,9 @@ class Config(impala.Config):
     goal_queue_size: int = _of_teacher(
         1024, "Finished goals that can wait; more are dropped.", at_least=1, at_most=2**24
     )
-    teacher_learning_rate: float = _of_teacher(2e-3, "The teacher's step size.", at_least=0)
+    teacher_learning_rate: float = _of_teacher(1e-3, "The teacher's step size.", at_least=0)
     teacher_entropy_coef: float = _of_teacher(
-        0.05, "Weight of the teacher's entropy bonus.", at_least=0
+        0.1, "Weight of the teacher's entropy bonus.", at_least=0
     )
 
     def __post_init__(self) -> None:

@@ -7,18 +7,19 @@ import hashlib
 import os
 import re
 import tomllib
-from collections.abc import Container, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from jaxrl.cli.parsing import after_imports
 from jaxrl.core.config import RunConfig
-from jaxrl.core.config_files import read_fields
-from jaxrl.core.config_text import config_class, corrections, to_toml
+from jaxrl.core.config_files import RECORD, presets, read_fields
+from jaxrl.core.config_text import config_class, to_toml
 from jaxrl.core.errors import ConfigError, blaming, unknown
-from jaxrl.core.retuned import earlier_values
+from jaxrl.core.registry import ALGORITHMS
 from jaxrl.core.settings import Setting, settings_of
-from jaxrl.store.resuming import undone
+from jaxrl.store.folder import read_run
+from jaxrl.store.paths import as_folder
 
 _METAVARS = {int: "N", float: "X", bool: "true|false", tuple: "N", list: "N", Mapping: "NAME=VALUE"}
 _NUM_WORDS = {bool: "?", tuple: "*", list: "*", Mapping: "+"}
@@ -27,8 +28,8 @@ _NUM_WORDS = {bool: "?", tuple: "*", list: "*", Mapping: "+"}
 def parse_config(
     parser: argparse.ArgumentParser, argv: list[str]
 ) -> tuple[RunConfig, argparse.Namespace]:
-    """A preset or file and then flags, of `parser` and for the settings of its algorithm."""
-    parser.add_argument("config", metavar="PRESET_OR_TOML", help="see `jaxrl list`")
+    """A preset, file or run and then flags, of `parser` and for the settings of its algorithm."""
+    parser.add_argument("config", metavar="PRESET_OR_TOML", help="see `jaxrl list`, or give a run")
     parser.epilog = f"`{parser.prog} PRESET_OR_TOML --help` lists every setting."
     argv = after_imports(parser.prog, argv)
     if not argv or argv[0].startswith("-"):
@@ -36,8 +37,7 @@ def parse_config(
         parser.error("the preset or TOML file must come first")
     words = [re.sub(r"^--\w[\w-]*", lambda m: m[0].replace("_", "-"), word) for word in argv[1:]]
 
-    algorithm, fields = read_fields(argv[0])
-    cls = config_class(algorithm)
+    cls, fields = _source(argv[0])
     _add_settings(parser, cls, fields)
     # Otherwise argparse takes -1e-3 for a flag, and the setting's own error is never seen.
     parser._negative_number_matcher = re.compile(r"-(\.?\d|inf)")
@@ -49,38 +49,27 @@ def parse_config(
     return _with_flags(cls, fields, flags), flags
 
 
-def default_folder(
-    source: str, config: RunConfig, more: str, prefix: str = "", typed: Container[str] = ()
-) -> Path:
-    """The same command finds its run again, in any release, and a changed one starts another.
+def _source(word: str) -> tuple[type[RunConfig], dict[str, Any]]:
+    if folder := stored_run(word):
+        config = read_run(folder)[0]
+        return type(config), {name: getattr(config, name) for name in settings_of(type(config))}
+    fields = read_fields(word)
+    cls = config_class(fields.algorithm)
+    return cls, fields.for_class(cls)
 
-    `typed` holds the settings that the command's own flags gave.
-    """
-    defaults, fixes = type(config)(), corrections(type(config))
-    unused = [
-        name
-        for name, setting in settings_of(type(config)).items()
-        if (setting.added or name in fixes) and getattr(config, name) == getattr(defaults, name)
-    ]
 
-    def named(config: RunConfig, without: list[str]) -> Path:
-        digest = hashlib.sha256(
-            to_toml(config, without=without).encode() + os.fsencode(more)
-        ).hexdigest()
-        return Path("runs") / f"{prefix}{config.algorithm}-{Path(source).stem}-{digest[:8]}"
+def default_folder(source: str, config: RunConfig, more: str, prefix: str = "") -> Path:
+    """The same settings find their run again, and any others start another."""
+    digest = hashlib.sha256(to_toml(config).encode() + os.fsencode(more)).hexdigest()
+    return Path("runs") / f"{prefix}{config.algorithm}-{Path(source).stem}-{digest[:8]}"
 
-    # A preset may have been corrected or tuned since its run began.
-    fields = read_fields(source)[1]
-    of_preset = [name for name in fixes if fields.get(name) == getattr(config, name)]
-    tuned = {n: x for n, x in earlier_values(config, config.algorithm).items() if n not in fields}
-    tuned |= earlier_values(config, f"{config.algorithm}/{Path(source).stem}")
-    for old in ({}, {name: x for name, x in tuned.items() if name not in typed}):
-        with contextlib.suppress(ConfigError):  # The earlier sizes may not suit the other settings.
-            earlier = named(dataclasses.replace(config, **old), unused + of_preset)
-            runs = [earlier, *earlier.glob("*seed=*")] if of_preset or old else []
-            if any(undone(run, config).keys() & {*of_preset, *old} for run in runs):
-                return earlier
-    return named(config, unused)
+
+def stored_run(source: str) -> Path | None:
+    """The run folder that a command names in place of a config, if it does."""
+    if source in ALGORITHMS or source in presets():
+        return None
+    folder = as_folder(source, "config")
+    return folder if (folder / RECORD).exists() else None
 
 
 def add_run_flags(parser: argparse.ArgumentParser) -> None:

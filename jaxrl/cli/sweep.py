@@ -33,11 +33,9 @@ def main(argv: list[str]) -> None:
 
     folder = flags.run_dir
     if folder is None:
-        others = [default_folder(x.name, x.config, "", typed=vars(flags)).name for x in bases[1:]]
+        others = [default_folder(x.name, x.config, "").name for x in bases[1:]]
         more = ",".join([*sorted(set(vary).union(*variants)), *others])
-        folder = default_folder(
-            sources[0], bases[0].config, more, prefix="sweep-", typed=vars(flags)
-        )
+        folder = default_folder(sources[0], bases[0].config, more, prefix="sweep-")
     options = {
         x: getattr(flags, x) for x in ("seeds", "rank_by", "eval_every_steps", "eval_episodes")
     }

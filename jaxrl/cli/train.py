@@ -9,7 +9,7 @@ from pathlib import Path
 import jax
 
 from jaxrl.cli.eval import envs_of, print_scores
-from jaxrl.cli.flags import default_folder, parse_config
+from jaxrl.cli.flags import default_folder, parse_config, stored_run
 from jaxrl.cli.parsing import Parser
 from jaxrl.core.config import RunConfig
 from jaxrl.core.errors import ConfigError
@@ -28,7 +28,7 @@ _FIT_FLAGS = {"init_from", "rank_by", "keep_checkpoints", *Cadence._fields} - {"
 def main(argv: list[str]) -> None:
     parser = Parser(
         prog="jaxrl train",
-        usage="jaxrl train PRESET_OR_TOML [--run-dir DIR] [--any-setting VALUE ...]",
+        usage="jaxrl train PRESET_OR_TOML_OR_RUN [--run-dir DIR] [--any-setting VALUE ...]",
         description="Train, or resume, and then score the policy.",
     )
     _add_job_flags(parser)
@@ -47,7 +47,7 @@ def main(argv: list[str]) -> None:
     if has_peers and config.num_devices == 1:
         learning = max(jax.device_count() - config.num_actor_devices, 1)
         config = dataclasses.replace(config, num_devices=learning)
-    folder = default_folder(flags.config, config, flags.init_from or "", typed=vars(flags))
+    folder = stored_run(flags.config) or default_folder(flags.config, config, flags.init_from or "")
     _run(config, folder if flags.run_dir is None else flags.run_dir, flags)
 
 

@@ -26,7 +26,7 @@ def main(argv: list[str]) -> int:
     folder = flags.run_dir
     if folder is None:
         more = ",".join(sorted(assignments(search | options)))
-        folder = default_folder(flags.config, config, more, prefix="tune-", typed=vars(flags))
+        folder = default_folder(flags.config, config, more, prefix="tune-")
     if not flags.prune and importlib.util.find_spec("optuna"):
         options["pruner"] = importlib.import_module("optuna").pruners.NopPruner()
     sizes = {name: getattr(flags, name) for name in ("trials", "final_seeds", "trials_at_once")}

@@ -13,7 +13,7 @@ from jaxrl.core.settings import setting, settings_of
 MAX_INT32 = 2**31 - 1
 TRACED = "_traced"  # An instance's attribute that names the settings whose values are traced.
 
-_count = partial(setting, 0, at_least=0, at_most=MAX_INT32, added=True)
+_count = partial(setting, 0, at_least=0, at_most=MAX_INT32)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -36,10 +36,10 @@ class RunConfig:
         {}, "Fields of the environment's parameters, or arguments of its constructor."
     )
     test_env: str = setting(
-        "", "An environment to play and log but never learn from; `same` is `env`.", added=True
+        "", "An environment to play and log but never learn from; `same` is `env`."
     )
     test_env_options: Mapping[str, Any] = setting(
-        {}, "The options of `test_env`, which inherits no `env_options`.", added=True
+        {}, "The options of `test_env`, which inherits no `env_options`."
     )
     num_test_envs: int = _count("Copies of `test_env`, at least one per device; 0 is `num_envs`.")
     num_env_workers: int = _count(
@@ -51,10 +51,9 @@ class RunConfig:
     )
     env_version: int = setting(
         2,
-        "1 reads spaces, wrappers and episode ends as the first release did.",
+        "How spaces, wrappers and episode ends are read. Only a stored run needs 1.",
         at_least=1,
         at_most=2,
-        before=1,
     )
     timeout_is_terminal: bool = setting(
         False, "Treat a time limit as a termination, as older code does."
@@ -68,7 +67,6 @@ class RunConfig:
         "`fit` ends once the running return reaches this.",
         inf_is_off=True,
         takes_schedule=False,
-        added=True,
     )
     num_envs: int = setting(4, "Environments that step together.", at_least=1, at_most=MAX_INT32)
     rollout_length: int = setting(
@@ -89,10 +87,9 @@ class RunConfig:
         "actions are computed.",
         at_least=1,
         at_most=64,
-        added=True,
     )
     log_info: tuple[str, ...] = setting(
-        (), "Numbers in the `info` of each episode's last step, to log as `info/NAME`.", added=True
+        (), "Numbers in the `info` of each episode's last step, to log as `info/NAME`."
     )
     num_logs: int = setting(100, "Most rows of metrics.", at_least=1, at_most=1_000_000)
     seed: int = setting(0, "Seed of `fit` and the command line.", at_least=0, at_most=2**32 - 1)

@@ -5,13 +5,14 @@ import os
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+from jaxrl.core import migration
 from jaxrl.core.errors import ConfigError, unknown
 from jaxrl.core.registry import ALGORITHMS, IF_OWN
-from jaxrl.core.settings import checked
+from jaxrl.core.settings import checked, settings_of
 
-FORMAT_VERSION = 1
+RECORD, CONFIG = "run.json", "config.toml"  # of a run folder
 MAX_BYTES = 1_000_000
 NONE = "set_to_none"  # TOML has no None, so this lists the settings that are.
 
@@ -25,26 +26,32 @@ def presets() -> dict[str, Path]:
     return {f"{path.parent.name}/{path.stem}": path for path in sorted(root.glob("*/*.toml"))}
 
 
-def read_fields(source: ConfigSource) -> tuple[Any, dict[str, Any]]:
-    """The algorithm that a dict, TOML path or preset names (or None), and its other fields."""
+class Fields(NamedTuple):
+    algorithm: Any  # or None
+    given: dict[str, Any]
+    implied: dict[str, Any]  # by a stored config's age, for those that its algorithm has
+
+    def for_class(self, config_class: type) -> dict[str, Any]:
+        known = settings_of(config_class)
+        return {name: x for name, x in self.implied.items() if name in known} | self.given
+
+
+def read_fields(source: ConfigSource) -> Fields:
+    """Those of a dict, a TOML path, a run folder or a preset."""
     if isinstance(source, Mapping):
-        fields = dict(source)
+        stored = dict(source)
     elif isinstance(source, str) and source in ALGORITHMS and not os.path.isfile(source):
-        fields = {"algorithm": source}
+        stored = {"algorithm": source}
     elif isinstance(source, str | os.PathLike):
-        fields = _read_toml(_locate(source))
+        stored = _read_toml(_locate(source))
     else:
         raise ConfigError(
             f"config is a {type(source).__name__}, but must be a Config, a dict of settings, "
             "a TOML path or a preset name"
         )
-    version = fields.pop("format_version", FORMAT_VERSION)
-    if version != FORMAT_VERSION:
-        raise ConfigError(
-            f"format_version is {version!r}, but this jaxrl reads {FORMAT_VERSION}; upgrade jaxrl"
-        )
+    fields, implied = migration.config(stored, "the config")
     fields |= dict.fromkeys(checked(NONE, fields.pop(NONE, ()), tuple, items=(str, ...)))
-    return fields.pop("algorithm", None), {str(name): value for name, value in fields.items()}
+    return Fields(fields.pop("algorithm", None), {str(k): x for k, x in fields.items()}, implied)
 
 
 def _locate(source: str | os.PathLike[str]) -> Path:
@@ -53,8 +60,10 @@ def _locate(source: str | os.PathLike[str]) -> Path:
         return path
     if path.as_posix() in known:
         return known[path.as_posix()]
+    if os.path.isfile(path / RECORD):
+        return path / CONFIG
     if os.path.isdir(path):
-        raise ConfigError(f"config {str(path)!r} is a folder; name a TOML file or a preset")
+        raise ConfigError(f"config {str(path)!r} is a folder; name a TOML file, a run or a preset")
     if path.suffix == ".toml":
         raise ConfigError(f"config file {str(path)!r} does not exist; check the path")
     error = unknown("preset", os.fspath(source), [*known, *ALGORITHMS.added])

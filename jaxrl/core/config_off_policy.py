@@ -7,6 +7,8 @@ from jaxrl.core.config_parts import OptimizerConfig, TorsoConfig
 from jaxrl.core.errors import ConfigError
 from jaxrl.core.settings import setting
 
+REACH = 100.0  # of the atoms that follow the rewards, in the rewards' unit
+
 _OF_EPSILON = {"at_most": 1, "takes_schedule": False}  # Together they are one already.
 
 
@@ -77,25 +79,35 @@ class ReplayConfig(RunConfig):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class AtomsConfig(RunConfig):
-    """The settings of a value that is learned as a distribution (Bellemare et al., 2017)."""
+    """The settings of a value's unit, and of its distribution (Bellemare et al., 2017)."""
 
+    normalize_rewards: bool = setting(
+        False, "Learn from rewards in units of their root mean square."
+    )
     num_atoms: int = setting(
         1,
         "Returns that a value is a distribution over; 1 is a plain value.",
         at_least=1,
         at_most=1024,
     )
-    value_range: tuple[float, float] = setting((-10.0, 10.0), "The least and greatest of them.")
+    value_range: tuple[float, float] | None = setting(
+        None, "The least and greatest of them, in the task's units; none follows the rewards."
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.value_range[0] >= self.value_range[1]:
+        if self.num_atoms > 1 and not (self.value_range or self.normalize_rewards):
+            raise ConfigError(
+                "num_atoms needs a range for its returns; set value_range to cover the task's "
+                "discounted returns, or set normalize_rewards = true"
+            )
+        if self.value_range and self.value_range[0] >= self.value_range[1]:
             raise ConfigError(f"value_range is {list(self.value_range)}; put the lesser end first")
 
     @property
     def atoms(self) -> tuple[float, ...]:
         """Those returns, evenly spaced, or none for a plain value."""
-        (low, high), gaps = self.value_range, self.num_atoms - 1
+        (low, high), gaps = self.value_range or (-REACH, REACH), self.num_atoms - 1
         return tuple(low + (high - low) * i / gaps for i in range(gaps + 1)) if gaps else ()
 
 

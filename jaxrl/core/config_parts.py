@@ -11,7 +11,7 @@ from jaxrl.core.registry import NETWORKS
 from jaxrl.core.settings import setting
 
 _MOST_UNITS = 2**24  # in one layer; its memory is checked later
-_OF_ATTENTION = {"applies": {"network": ["attention"]}, "added": True}
+_OF_ATTENTION = {"applies": {"network": ["attention"]}}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -20,7 +20,7 @@ class TorsoConfig(RunConfig):
 
     network: str = setting("mlp", "The torso, or the whole attention agent.", choices=NETWORKS)
     network_options: Mapping[str, Any] = setting(
-        {}, "Arguments for a network that you have registered.", added=True
+        {}, "Arguments for a network that you have registered."
     )
     hidden_sizes: tuple[int, ...] = setting(
         (64, 64),
@@ -39,16 +39,19 @@ class TorsoConfig(RunConfig):
         "float32",
         "The torso's arithmetic. Weights, heads and losses stay float32.",
         choices=("float32", "bfloat16"),
-        added=True,
     )
     microbatch_size: int = setting(
         0,
         "Most rows in the network at once, which changes only rounding; 0 chooses.",
         at_least=0,
-        added=True,
     )
     normalize_observations: bool = setting(
-        False, "Standardise observations by running statistics, and clip them to ±10."
+        True, "Standardise observations by running statistics, and clip them to ±10."
+    )
+    normalize_pixels: bool = setting(
+        False,
+        "Standardise pixels and booleans too, which is slower.",
+        applies={"normalize_observations": [True]},
     )
 
 
@@ -85,7 +88,6 @@ class OptimizerConfig(RunConfig):
         "pytorch",
         "RMSProp's epsilon is outside the square root, or inside with squares that start at 1.",
         choices=("pytorch", "tensorflow"),
-        before="pytorch",
         applies={"optimizer": ["rmsprop"]},
     )
     learning_rate: float = setting(1e-3, "Step size.", at_least=0)
@@ -101,14 +103,18 @@ class RewardConfig(RunConfig):
 
     gamma: float = setting(0.99, "Discount.", at_least=0, at_most=1)
     normalize_returns: bool = setting(
-        False, "Divide rewards by the discounted return's running deviation, and clip them to ±10."
+        False, "Learn from rewards in units of the discounted return's deviation."
+    )
+    clip_rewards: bool = setting(
+        False,
+        "Clip those rewards to ±10 units. Without, the unit grows to hold them.",
+        applies={"normalize_returns": [True]},
     )
     return_gamma: float = setting(
         0.0,
         "The discount that `normalize_returns` uses; 0 is `gamma`.",
         at_least=0,
         at_most=1,
-        before=0.0,
         applies={"normalize_returns": [True]},
     )
 
@@ -124,16 +130,14 @@ class ActorCriticConfig(RewardConfig, OptimizerConfig, NetworkConfig):
         at_least=1,
         at_most=_MOST_UNITS,
         applies={"network": ["mlp", "minatar_cnn", "maze_cnn"], "shared_network": [False]},
-        added=True,
     )
     squash_actions: bool = setting(
-        False, "Squash the Gaussian between the bounds with tanh, where it is clipped.", added=True
+        False, "Squash the Gaussian between the bounds with tanh, where it is clipped."
     )
     state_dependent_std: bool = setting(
         False,
         "Compute the squashed Gaussian's deviation from the observation, as its mean is.",
         applies={"squash_actions": [True]},
-        added=True,
     )
     entropy_coef: float = setting(0.01, "Weight of the entropy bonus.", at_least=0)
 

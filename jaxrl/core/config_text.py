@@ -8,17 +8,12 @@ from typing import Any
 import tomli_w
 
 from jaxrl.core.config import RunConfig
-from jaxrl.core.config_files import FORMAT_VERSION, NONE, ConfigSource, presets, read_fields
+from jaxrl.core.config_files import NONE, ConfigSource, presets, read_fields
 from jaxrl.core.errors import ConfigError
+from jaxrl.core.migration import FORMAT_VERSION, VERSION
 from jaxrl.core.registry import ALGORITHMS
 from jaxrl.core.schedules import Schedule
 from jaxrl.core.settings import settings_of
-
-# A default folder's name is a hash of the TOML, so these keep their order whatever the classes'.
-_ORDER = """network hidden_sizes activation compute_dtype microbatch_size shared_network recurrent
-recurrent_size attention_width attention_heads attention_strides optimizer optimizer_eps
-rmsprop_form learning_rate anneal_learning_rate max_grad_norm gamma entropy_coef
-normalize_observations normalize_returns return_gamma"""
 
 
 def config_class(algorithm: Any, *, built_in: bool = False) -> type[RunConfig]:
@@ -34,21 +29,21 @@ def config_class(algorithm: Any, *, built_in: bool = False) -> type[RunConfig]:
 
 
 def load_config(source: RunConfig | ConfigSource, /, **changes: Any) -> Any:
-    """The `Config` of a preset, a TOML path, a dict or an algorithm's name, with `changes`."""
+    """The `Config` of a preset, TOML path, run folder, dict or algorithm's name, with `changes`."""
     if isinstance(source, RunConfig):
         return dataclasses.replace(source, **changes)
-    algorithm, fields = read_fields(source)
+    fields = read_fields(source)
     is_preset = isinstance(source, str) and source in presets()
-    return config_class(algorithm, built_in=is_preset)(**fields | changes)
+    cls = config_class(fields.algorithm, built_in=is_preset)
+    return cls(**fields.for_class(cls) | changes)
 
 
 def to_toml(config: RunConfig, *, without: Container[str] = ()) -> str:
     """Every setting, defaults too, so that the file means the same if a default changes."""
     settings = settings_of(type(config))
-    ordered = dict.fromkeys([*settings_of(RunConfig), *_ORDER.split(), *settings])
-    names = [name for name in ordered if name in settings and name not in without]
+    names = [name for name in settings if name not in without]
     fields = {name: _plain(x) for name in names if (x := getattr(config, name)) is not None}
-    header: dict[str, Any] = {"format_version": FORMAT_VERSION, "algorithm": config.algorithm}
+    header: dict[str, Any] = {VERSION: FORMAT_VERSION, "algorithm": config.algorithm}
     if unset := [name for name in names if name not in fields]:
         header[NONE] = unset
     for name, value in fields.items():
@@ -60,11 +55,6 @@ def to_toml(config: RunConfig, *, without: Container[str] = ()) -> str:
                 fix = f"build the environment yourself, and pass it as {name[: -len('_options')]}="
             raise ConfigError(f"{name} cannot be stored as TOML ({error}); {fix}") from None
     return tomli_w.dumps(header | fields)
-
-
-def corrections(cls: type[RunConfig]) -> dict[str, Any]:
-    """The settings that correct an earlier release, each with the value that undoes it."""
-    return {name: x.before for name, x in settings_of(cls).items() if x.before is not None}
 
 
 def _plain(value: Any) -> Any:

@@ -26,8 +26,6 @@ class Setting:
     takes_schedule: bool = False  # `setting` allows one unless it is told otherwise.
     choices: Iterable[Any] = ()
     applies: Mapping[str, Sequence[Any]] | None = None  # only with these values of other settings
-    added: bool = False  # after the first release, whose stored configs therefore lack it
-    before: Any = None  # What a run stored without it goes on with, whatever its preset now says.
     name: str = ""
     kind: type = object
     items: tuple[Any, ...] = (int, ...)  # the types in a tuple, as its annotation has them

@@ -40,6 +40,8 @@ class Box:
     scale: tuple[float, ...] = ()
     # "bits" are never standardised. uint8 with two or more axes is pixels, unless it is "counts".
     holds: str = ""
+    # Whether its floats are all 0 or 1. That changes no shape, so a policy suits either kind.
+    is_binary: bool = dataclasses.field(default=False, compare=False, repr=False)
 
     @classmethod
     def of_actions(cls, shape: Any, dtype: Any, low: Any, high: Any, version: int) -> "Box":
@@ -67,6 +69,12 @@ class Box:
     @property
     def size(self) -> int:
         return math.prod(self.shape)
+
+    @property
+    def has_unit_scale(self) -> bool:
+        """Whether an observation is pixels or booleans, which a network sees between 0 and 1."""
+        is_pixels = self.dtype == "uint8" and len(self.shape) > 1 and self.holds != "counts"
+        return is_pixels or self.is_binary or self.dtype == "bool"
 
     def action(self, sample: jax.Array) -> jax.Array:
         """The nearest one in this space."""

@@ -1,6 +1,7 @@
 """gymnax environments, resetting on the step after an episode ends."""
 
 import copy
+import dataclasses
 import math
 from typing import Any, Self
 
@@ -91,12 +92,12 @@ class GymnaxEnv(Batched):
                 f"and that {type(env).__name__} follows the interface of gymnax 1.1"
             ) from error
         (state, timestep), declared = self._like, env.observation_space(params)
-        stored = observation_space_of(timestep.observation, declared, version)
-        self.spec = Spec(stored, action, version)
+        seen = stored = observation_space_of(timestep.observation, declared, version)
         # MinAtar's floats are all 0 or 1. A rollout of booleans is a quarter of the size, and
         # `encode` turns them back before any network sees them.
         if type(env).__module__.startswith("gymnax.environments.minatar."):
-            stored = Box(stored.shape, "bool")
+            seen, stored = dataclasses.replace(seen, is_binary=True), Box(seen.shape, "bool")
+        self.spec = Spec(seen, action, version)
         self._like = state, timestep._replace(observation=stored)
         if passes := _MOST_PASSES.get(type(env).__module__):
             self._step = with_bounded_loops(self._step, passes)  # type: ignore[method-assign]

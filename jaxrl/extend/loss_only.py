@@ -48,6 +48,7 @@ class Config(ActorCriticConfig):
     Once the class is defined, configs and run folders with that name open like any other.
     """
 
+    normalize_returns: bool = True
     num_epochs: int = setting(1, "Gradient steps on each rollout.", at_least=1)
 
     def __init_subclass__(cls) -> None:

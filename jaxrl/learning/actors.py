@@ -10,19 +10,20 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
 from jaxrl.core.config import MAX_INT32
+from jaxrl.core.config_off_policy import AtomsConfig
 from jaxrl.core.config_parts import ActorCriticConfig, RewardConfig, TorsoConfig
 from jaxrl.core.records import Context, TimeStep, Trajectory
 from jaxrl.core.spaces import Box
+from jaxrl.feeds.buffer import Transitions
 from jaxrl.kernels.sizes import microbatch_size
 from jaxrl.kernels.threefry import sibling_key
+from jaxrl.learning import units
 from jaxrl.networks.actor_critic import ActorCritic
 from jaxrl.networks.attention import Attention
 from jaxrl.networks.building import activation_bytes, build_network, init_weights
 from jaxrl.networks.interface import Network
 from jaxrl.networks.policy import Params, Policy, feedback_of
 from jaxrl.ops.statistics import RunningStatistics
-
-REWARD_LIMIT = 10.0
 
 Explore = Callable[[Any, Array], Any]
 
@@ -84,23 +85,31 @@ class NetworkActor(Actor):
         self.bytes_per_row = activation_bytes(network, context.spec)
         self.microbatch_size = microbatch_size(config, self.bytes_per_row)
         self.recurrent = bool(jax.tree.leaves(jax.eval_shape(network.initial_carry)))
-        self._explore, self._scales_observations = explore, config.normalize_observations
-        self._scales_rewards, self._gamma = False, 1.0
+        self._explore, self._config = explore, config
+        self._scales_returns, self._gamma = False, 1.0
         if isinstance(config, RewardConfig):
-            self._scales_rewards, self._gamma = config.normalize_returns, config.gamma
+            self._scales_returns, self._gamma = config.normalize_returns, config.gamma
             self._return_gamma = config.return_gamma + (config.return_gamma == 0) * config.gamma
+            self._clips_rewards = config.clip_rewards
+        self._unit_of: Callable[[Transitions, str | None], Array] | None = None
+        if isinstance(config, AtomsConfig) and config.normalize_rewards:
+            self._unit_of = units.of_atoms if config.atoms else units.of_rewards
+            if config.atoms and config.value_range:  # which is in the task's units
+                self._unit_of = None
 
     def init(self, key: PRNGKeyArray) -> tuple[Params, RunningStatistics | None]:
         """The first parameters, and the first `return_statistics`."""
 
         def init_statistics(space: Any) -> RunningStatistics | None:
             has_scale = isinstance(space, Box) and space.holds != "bits"
-            return RunningStatistics.init(space.shape) if has_scale else None
+            is_wanted = has_scale and (self._config.normalize_pixels or not space.has_unit_scale)
+            return RunningStatistics.init(space.shape) if is_wanted else None
 
-        spaces = self._spec.observation if self._scales_observations else None
+        spaces = self._spec.observation if self._config.normalize_observations else None
         weights = init_weights(self.network, self._spec, key)
-        params = Params(weights, jax.tree.map(init_statistics, spaces))
-        return params, RunningStatistics.init() if self._scales_rewards else None
+        unit = jnp.float32(0) if self._scales_returns or self._unit_of else None
+        params = Params(weights, jax.tree.map(init_statistics, spaces), unit)
+        return params, RunningStatistics.init() if self._scales_returns else None
 
     def init_carry(self) -> Carry:
         action = self.policy(Params(None))._blank_action()
@@ -117,7 +126,7 @@ class NetworkActor(Actor):
         if self._explore is not None:
             distribution = self._explore(distribution, step)
         action, so_far = distribution.sample(key), carry.discounted_return
-        if self._scales_rewards:
+        if self._scales_returns:
             so_far = jnp.where(timestep.first, 0, self._return_gamma * so_far + timestep.reward)
         extras = Extras(distribution.log_prob(action), value, so_far, feedback)
         return action, Carry(memory, so_far, self.policy(params)._kept_action(action)), extras
@@ -129,22 +138,40 @@ class NetworkActor(Actor):
         return jnp.concatenate([rollout.extras.value, last.value[None]])
 
     def rewards(
-        self, state: Any, rollout: Trajectory
+        self, state: Any, rollout: Trajectory, gain: Any = 1.0
     ) -> tuple[Any, Float[Array, "T B"], Float[Array, "T B"]]:
         """`state`, the rewards to learn from, and discounts that are 0 on a termination.
 
-        With `normalize_returns`, it updates `state.return_statistics` and then scales by them.
-        Without a `RewardConfig`, gamma is 1.
+        With `normalize_returns`, it updates `state.return_statistics` and the parameters'
+        `reward_unit`, and then scales by that. `gain` is a further factor on the rewards. Without a
+        `RewardConfig`, gamma is 1.
         """
-        rewards = rollout.reward
-        if self._scales_rewards:
+        rewards, unit = rollout.reward, jnp.float32(1)
+        if self._scales_returns:
             returns = self._return_gamma * rollout.extras.discounted_return + rewards
             statistics = state.return_statistics.update(
                 returns, rollout.valid, axis_name=self._axis_name
             )
-            rewards = jnp.clip(rewards / statistics.std, -REWARD_LIMIT, REWARD_LIMIT)
-            state = state._replace(return_statistics=statistics)
-        return state, rewards, jnp.where(rollout.terminated, 0.0, self._gamma)
+            state, unit = state._replace(return_statistics=statistics), statistics.std
+            if self._clips_rewards:
+                rewards = jnp.clip(rewards, -units.REWARD_LIMIT * unit, units.REWARD_LIMIT * unit)
+            else:
+                least = units.least_for(rewards, rollout.valid, self._axis_name)
+                unit = jnp.maximum(jnp.maximum(unit, least), gain * state.params.reward_unit)
+        if getattr(state.params, "reward_unit", None) is not None:
+            state = state._replace(params=state.params._replace(reward_unit=unit / gain))
+        return state, gain * rewards / unit, jnp.where(rollout.terminated, 0.0, self._gamma)
+
+    def scaled(self, state: Any, batch: Transitions) -> tuple[Any, Transitions]:
+        """`state` and a buffer's `batch`, whose rewards are those to learn from.
+
+        With `normalize_rewards`, it updates the parameters' `reward_unit` and then scales by that.
+        """
+        if self._unit_of is None:
+            return state, batch
+        unit = jnp.maximum(state.params.reward_unit, self._unit_of(batch, self._axis_name))
+        state = state._replace(params=state.params._replace(reward_unit=unit))
+        return state, batch._replace(reward=units.divided(batch.reward, unit))
 
     def observe(self, params: Params, trajectory: Trajectory) -> Params:
         def update(x: Array, running: RunningStatistics | None) -> Any:
@@ -153,7 +180,8 @@ class NetworkActor(Actor):
         if params.observation_statistics is None:
             return params
         seen = self._spec.shaped(trajectory.observation, trajectory.valid.shape)
-        return Params(params.weights, jax.tree.map(update, seen, params.observation_statistics))
+        statistics = jax.tree.map(update, seen, params.observation_statistics)
+        return params._replace(observation_statistics=statistics)
 
     def _look(
         self, params: Params, carry: Carry, now: TimeStep, key: Any = None

@@ -32,7 +32,8 @@ class Algorithm(NamedTuple):
 
     `init(key)` gives a NamedTuple whose `params` are all that acting needs. `learn(state, batch,
     key)` gives the next state and a dict of metrics, with one named "loss". A metric is a number
-    that is the same on every device, an array `[T, B]` to average, or a `Total`.
+    that is the same on every device, an array `[T, B]` to average, or a `Total`. The one named
+    "value" is logged in the task's units, as `policy.value` gives it.
     """
 
     feed: Feed
@@ -92,7 +93,10 @@ def build_algorithm(config: RunConfig, context: Context) -> Algorithm:
             if type(result) is not tuple or len(result) != 2 or not isinstance(result[1], dict):
                 raise ConfigError("it must return the state and a dict of metrics")
             _check_like("state", result[0], state)
-            return result[0], _reduced(result[1], batch, context.axis_name)
+            state, metrics = result[0], _reduced(result[1], batch, context.axis_name)
+            if isinstance(metrics.get("value"), jax.Array) and isinstance(state.params, Params):
+                metrics["value"] = state.params.in_task_units(metrics["value"])
+            return state, metrics
 
     actor = copy.copy(built.actor)
     actor.act = act

@@ -14,8 +14,7 @@ from jaxrl.feeds import Transitions
 from jaxrl.learning.descent import descent
 from jaxrl.learning.exploring import BoundedActor
 from jaxrl.networks.policy import Params, Policy
-from jaxrl.networks.torsos import MLP, activation_named
-from jaxrl.networks.values import Critic, mean_of
+from jaxrl.networks.values import mean_of
 from jaxrl.ops import categorical_targets
 
 
@@ -37,11 +36,7 @@ class Critics:
     """
 
     def __init__(self, config: CriticConfig, context: Context, actor: BoundedActor) -> None:
-        is_plain = config.network == "mlp" and context.network is None
-        torso = None if is_plain else actor.network.torsos["shared"]
-        activation = activation_named(config.activation)
-        mlp = MLP(config.critic_sizes, activation, dtype=config.compute_dtype)
-        self._network, self._actor = Critic(torso, mlp, config.num_atoms), actor
+        self._network, self._actor = actor.critic, actor
         self._descent = descent(config, context, actor, weight_decay=config.weight_decay)
         self._atoms, self._tau, self._pessimistic = config.atoms, config.tau, config.pessimistic
 
@@ -52,6 +47,10 @@ class Critics:
         keys = jax.random.split(key)
         both = lax.map(lambda key: self._network.init(key, seen, action)["params"], keys)
         return CriticState(both, both, self._descent.init(both))
+
+    def attached(self, params: Params, state: CriticState) -> Params:
+        """`params` with the first critic's weights, which `policy.value` needs."""
+        return params._replace(critic=jax.tree.map(lambda x: x[0], state.weights))
 
     def value(self, state: CriticState, seen: PyTree, action: Array) -> Float[Array, "1 N"]:
         """The first critic's."""

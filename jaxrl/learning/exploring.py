@@ -16,7 +16,8 @@ from jaxrl.learning.actors import NetworkActor, actor
 from jaxrl.networks.building import build_network
 from jaxrl.networks.heads import frame_of
 from jaxrl.networks.policy import Params
-from jaxrl.networks.values import BoundedHead, QHead
+from jaxrl.networks.torsos import MLP, activation_named
+from jaxrl.networks.values import BoundedHead, Critic, JudgedPolicy, QHead
 from jaxrl.ops import EpsilonGreedy
 
 
@@ -63,6 +64,15 @@ class BoundedActor(NetworkActor):
         network = build_network(config, context.spec, context.network, shared=True, head=head)
         super().__init__(config, context, network, None)
         self._noise, self._spread, self._warm_up_steps = noise, spread, float(config.warm_up_steps)
+        is_plain = config.network == "mlp" and context.network is None
+        mlp = MLP(
+            config.critic_sizes, activation_named(config.activation), dtype=config.compute_dtype
+        )
+        self.critic = Critic(None if is_plain else network.torsos["shared"], mlp, config.num_atoms)
+        self._atoms = config.atoms
+
+    def policy(self, params: Params) -> JudgedPolicy:
+        return JudgedPolicy(params, self.network, self._spec, self.critic, self._atoms)
 
     def to_unit(self, action: Array) -> Array:
         """An action that was taken, with its bounds at ±1."""

@@ -24,6 +24,13 @@ class Params(NamedTuple):
 
     weights: PyTree
     observation_statistics: PyTree = None  # one RunningStatistics per observation array, or None
+    # The reward that counts as 1 in the networks' values, if rewards are scaled. It starts at 0.
+    reward_unit: Any = None
+    critic: PyTree = None  # the weights that `value` needs, if they are not among `weights`
+
+    def in_task_units(self, value: Array) -> Array:
+        """From the units that the networks learn in, to those of the environment's rewards."""
+        return value if self.reward_unit is None else value * self.reward_unit
 
 
 @struct.dataclass
@@ -62,8 +69,8 @@ class Policy:
         return self.spec.env_action(action), memory if kept is None else (memory, kept)
 
     def value(self, observation: PyTree, carry: PyTree, *, reward: ArrayLike = 0.0) -> Array:
-        """The critic's estimate for one observation, in normalised units if it trained on them."""
-        return self._play(observation, carry, reward)[1].value
+        """The critic's estimate of the discounted return, in the units of the task's rewards."""
+        return self.params.in_task_units(self._play(observation, carry, reward)[1].value)
 
     def attention(self, carry: PyTree) -> Array:
         """The maps `[heads, height, width]` behind the action that `act` gave with this carry."""

@@ -7,10 +7,13 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, PyTree
+from flax import struct
+from jaxtyping import Array, ArrayLike, Float, PyTree
 
+from jaxrl.core.errors import ConfigError
 from jaxrl.networks.interface import Outputs
 from jaxrl.networks.layers import GAIN, Linear
+from jaxrl.networks.policy import Policy
 from jaxrl.ops import EpsilonGreedy, SquashedGaussian
 
 
@@ -95,6 +98,25 @@ class Critic(nn.Module):
     def __call__(self, observations: PyTree, actions: Float[Array, "N A"]) -> Float[Array, "N K"]:
         seen = observations if self.torso is None else self.torso(observations)
         return Linear(self.size, 1.0, name="value")(self.mlp((seen, actions)).astype(jnp.float32))
+
+
+@struct.dataclass
+class JudgedPolicy(Policy):
+    """A policy for continuous actions, whose value is a critic's for its likeliest action."""
+
+    critic: Critic = struct.field(pytree_node=False)
+    atoms: tuple[float, ...] = struct.field(pytree_node=False)
+
+    def value(self, observation: PyTree, carry: PyTree, *, reward: ArrayLike = 0.0) -> Array:
+        if self.params.critic is None:
+            raise ConfigError(
+                "this policy has no critic; have its algorithm keep one with Critics.attached"
+            )
+        rows = jax.tree.map(lambda x: x[None, None], self.checked(observation))
+        distribution: Any = self.look(rows).distribution
+        inputs = jax.tree.map(lambda x: x[0], (self.encode(rows), jnp.tanh(distribution.mean)))
+        outputs: Any = self.critic.apply({"params": self.params.critic}, *inputs)
+        return self.params.in_task_units(mean_of(outputs[0], self.atoms))
 
 
 def mean_of(outputs: Float[Array, "*rows K"], atoms: tuple[float, ...]) -> Float[Array, "*rows"]:

@@ -1,4 +1,4 @@
-"""Leaving rows out, and summing over devices."""
+"""Leaving rows out, and reducing over devices."""
 
 from typing import Any
 
@@ -17,6 +17,11 @@ def masked(tree: PyTree, valid: Bool[Array, "..."] | None) -> PyTree:
     by zero, and that is NaN.
     """
     return tree if valid is None else select(valid, tree, jax.tree.map(jnp.zeros_like, tree))
+
+
+def max_devices(x: Array, axis_name: str | None) -> Array:
+    """The greatest entry, over a named axis too if there is one."""
+    return x.max() if axis_name is None else lax.pmax(x.max(), axis_name)
 
 
 def sum_devices(tree: PyTree, axis_name: str | None) -> Any:

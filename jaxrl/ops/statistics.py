@@ -8,6 +8,7 @@ from jaxtyping import Array, Bool, Float, Shaped
 from jaxrl.ops.masking import masked, sum_devices
 
 _EPSILON = 1e-8
+_ROUNDING, _LEAST_STD = 1e-6, 1e-12
 
 
 def masked_mean(
@@ -82,8 +83,8 @@ class RunningStatistics(NamedTuple):
 
     @property
     def std(self) -> Float[Array, "*shape"]:
-        """`sqrt(variance + 1e-8)`, which is safe to divide by."""
-        return jnp.sqrt(self.variance + _EPSILON)
+        """The deviation, but no less than the mean's rounding or 1e-12, so safe to divide by."""
+        return jnp.maximum(jnp.sqrt(self.variance), _ROUNDING * jnp.abs(self.mean) + _LEAST_STD)
 
     def normalize(self, x: Shaped[Array, "..."], *, limit: float = jnp.inf) -> Float[Array, "..."]:
         """`(x - mean) / std`, clipped to `±limit`."""

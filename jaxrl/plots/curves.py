@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from jaxrl.core.config_parts import ActorCriticConfig
-from jaxrl.core.config_text import config_class, corrections
+from jaxrl.core.config_text import config_class
 from jaxrl.core.errors import ConfigError
 from jaxrl.core.registry import ALGORITHMS
 from jaxrl.core.text import assignments, plain
@@ -79,13 +79,13 @@ def _read(folder: Path, label: str) -> StoredRun | None:
         end = max(steps.max(initial=0) for steps, _ in curves.values())
         curves.setdefault("score", (np.array([end]), np.array([score])))
     info = read_info(folder)
-    stored = read_fields(folder, info)
-    is_built_in = stored["algorithm"] in ALGORITHMS.reserved
-    cls = config_class(stored["algorithm"]) if is_built_in else ActorCriticConfig
+    fields = read_fields(folder, info)
+    is_built_in = info.built_in or fields.algorithm in ALGORITHMS.reserved
+    cls = config_class(fields.algorithm, built_in=True) if is_built_in else ActorCriticConfig
     # An older run lacks newer settings.
-    settings = dataclasses.asdict(ActorCriticConfig()) | corrections(cls) | stored
+    settings = dataclasses.asdict(cls()) | {"algorithm": fields.algorithm} | fields.for_class(cls)
     for table in ("env_options", "test_env_options", "network_options"):
-        settings |= {f"{table}.{name}": x for name, x in settings.pop(table).items()}
+        settings |= {f"{table}.{name}": x for name, x in settings.pop(table, {}).items()}
     settings |= {name: "own" for name in info.own if name != "env"}
     if info.init_from:
         settings["init_from"] = _without_seed(info.init_from)

@@ -14,7 +14,7 @@ from jax import lax
 from jaxtyping import PRNGKeyArray
 
 from jaxrl.core.config import RunConfig
-from jaxrl.core.config_files import ConfigSource, read_fields
+from jaxrl.core.config_files import ConfigSource, Fields, read_fields
 from jaxrl.core.config_text import load_config
 from jaxrl.core.errors import ConfigError, unknown
 from jaxrl.core.records import Result, UserObjects
@@ -134,15 +134,15 @@ def _as_config(config_class: type[RunConfig] | None, source: Any) -> RunConfig:
         return load_config(source)
     if isinstance(source, config_class) and source.algorithm == config_class.algorithm:
         return source
-    algorithm, fields = (
-        (source.algorithm, {}) if isinstance(source, RunConfig) else read_fields(source)
+    fields = (
+        Fields(source.algorithm, {}, {}) if isinstance(source, RunConfig) else read_fields(source)
     )
-    if algorithm not in (None, config_class.algorithm):
+    if fields.algorithm not in (None, config_class.algorithm):
         raise ConfigError(
-            f"algorithm is {algorithm!r} in this config, but this is "
+            f"algorithm is {fields.algorithm!r} in this config, but this is "
             f"the make_train of {config_class.algorithm}; use that algorithm's make_train"
         )
-    return config_class(**fields)
+    return config_class(**fields.for_class(config_class))
 
 
 def _over_axis(config: RunConfig, axis_name: str) -> RunConfig:

@@ -1,7 +1,6 @@
 """`fit`: the same training as `train`, in chunks, with progress, logs and checkpoints."""
 
 import contextlib
-import dataclasses
 import os
 from pathlib import Path
 from typing import Any
@@ -26,11 +25,10 @@ from jaxrl.runs.loading import PARAMS, restore_state, starting_params
 from jaxrl.runs.watching import check_logged, checked_callback
 from jaxrl.store import checkpoints
 from jaxrl.store.arrays import Arrays, unflatten
-from jaxrl.store.folder import RunInfo
+from jaxrl.store.folder import RunInfo, read_run
 from jaxrl.store.journal import Journal
 from jaxrl.store.logs import COUNTS, to_columns
 from jaxrl.store.paths import as_folder
-from jaxrl.store.resuming import continued
 
 
 def fit(
@@ -57,7 +55,8 @@ def fit(
 
     It checkpoints as often as asked, at the end, and on a signal or an error, and keeps the latest
     `keep_checkpoints` and the best. Call it again to resume, or with a larger `total_steps` to
-    extend the run. `init_from` is another run, whose policy a new one starts from. It ends early at
+    extend the run. With `run_dir` as its `config`, a run goes on with the settings that it stored.
+    `init_from` is another run, whose policy a new one starts from. It ends early at
     `config.stop_at_return`, and a non-finite loss raises `DivergedError`. After
     `jax.distributed.initialize`, call it on every host.
 
@@ -70,7 +69,8 @@ def fit(
         raise ConfigError(
             "axis_name needs a pmap, and fit cannot be mapped; set num_devices instead"
         )
-    settings, folder = load_config(config), as_folder(run_dir)
+    folder = as_folder(run_dir)
+    settings = read_run(folder)[0] if config == run_dir else load_config(config)
     source = None if init_from is None else as_folder(init_from, "init_from")
     cadence = Cadence(
         checkpoint_every_steps,
@@ -91,8 +91,6 @@ def fit(
     with StopRequest() as stop, compilation_cached(), contextlib.ExitStack() as stack:
         stack.enter_context(naming_the_lost())
         with stop.rescuing(lambda: None), stop.abandoning(hosts.count == 1):
-            changes = hosts.on_first(lambda: continued(folder, settings, source))
-            settings = dataclasses.replace(settings, **changes) if changes else settings
             runner = hosts.on_each(lambda: prepare(settings, own))
         if runner is None or (stop.number and hosts.count == 1):
             stop.leave(stop.number)

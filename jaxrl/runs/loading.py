@@ -22,7 +22,7 @@ from jaxrl.store.paths import as_folder
 
 PARAMS = "state.learner.params"
 
-_NETWORK_SETTINGS = {"shared_network", *settings_of(NetworkConfig)} - {
+_NETWORK_SETTINGS = {"shared_network", "env_version"} | settings_of(NetworkConfig).keys() - {
     *("compute_dtype", "microbatch_size", *settings_of(RunConfig))
 }
 
@@ -47,12 +47,11 @@ def load_policy(
 
 
 def restore_state(arrays: Arrays, like: RunState) -> RunState:
-    """A checkpoint without a running return starts one, and one without a buffer an empty one."""
+    """A checkpoint without a buffer starts an empty one."""
     if f"{checkpoints.BUFFER}size" not in arrays:
         empty = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), like.stored)
         arrays = arrays | flatten(empty, checkpoints.BUFFER.rstrip("."))
-    added = {f"state.running_return.{name}": np.zeros(()) for name in like.running_return._fields}
-    return unflatten(added | arrays, like, "state")
+    return unflatten(arrays, like, "state")
 
 
 def starting_params(source: Path, config: RunConfig, info: RunInfo) -> Arrays:

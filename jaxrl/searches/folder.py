@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from jaxrl.core import migration
 from jaxrl.core.config_text import load_config, to_toml
 from jaxrl.core.errors import ConfigError, one_line
 from jaxrl.searches.trials import Scoring, Trainer, Trial
@@ -35,7 +36,8 @@ def claim(folder: Path, scoring: Scoring, about: dict[str, Any]) -> None:
     for name in (x for x in new if old.get(x) != new[x]):
         raise ConfigError(
             f"run_dir {folder} holds a different search ({name} was {old.get(name)!r} and is now "
-            f"{new[name]!r}); choose a new folder, or use the old settings to resume"
+            f"{new[name]!r}); choose a new folder, or resume with {folder / _BASE} as the config "
+            "and the same options"
         )
 
 
@@ -55,6 +57,7 @@ def open_storage(optuna: Any, folder: Path) -> Any:
 def save_unfinished(folder: Path, trials: list[Trial]) -> None:
     """Their settings are in Optuna's record, unless a population has changed them."""
     arrays = flatten({str(trial.number): trial.states for trial in trials}, "states")
+    arrays[migration.VERSION] = np.array(migration.FORMAT_VERSION)
     fields: list[dict[str, Any]] = [vars(trial) | {"states": []} for trial in trials]
     np.savez(data := io.BytesIO(), allow_pickle=False, trials=json.dumps(fields), **arrays)
     write_whole(folder / _UNFINISHED, data.getvalue())
@@ -75,7 +78,9 @@ def load_unfinished(folder: Path) -> tuple[dict[int, Trial], dict[str, np.ndarra
 
 
 def with_states(trial: Trial, arrays: Any, scoring: Scoring, trainer: Trainer) -> Trial:
-    like = [trainer.program(config).like for config in scoring.configs(trial.settings)]
+    configs = scoring.configs(trial.settings)
+    like = [trainer.program(config).like for config in configs]
+    arrays = migration.arrays(arrays, _UNFINISHED, lambda: vars(configs[0]))
     return dataclasses.replace(trial, states=unflatten(arrays, like, f"states.{trial.number}"))
 
 

@@ -9,9 +9,11 @@ from pathlib import Path
 
 import numpy as np
 
+from jaxrl.core import migration
 from jaxrl.core.criteria import Criterion
 from jaxrl.core.errors import ConfigError, one_line
 from jaxrl.store.arrays import Arrays
+from jaxrl.store.folder import read_fields, read_info
 from jaxrl.store.orbax_use import on_disk, open_checkpointer
 from jaxrl.store.paths import copy_tree, is_local, names_in, remove_tree, write_failed
 
@@ -54,7 +56,7 @@ def best_step(steps: list[int], arrays: Arrays) -> int:
 def kept_for_good(folder: Path, latest: Arrays, keep: int, criterion: Criterion | None) -> Arrays:
     """Entries for each new checkpoint, by which none is removed that an earlier job meant to keep.
 
-    `latest` is the one that the job starts from. The first release's say nothing of `keep`.
+    `latest` is the one that the job starts from. It need not say anything of `keep`.
     """
     steps, kept = saved_steps(folder), latest.get(_KEPT, np.zeros(0, np.int64))
     if latest and keep < latest.get(_KEEP, keep + len(_surplus(steps, latest, keep))):
@@ -80,7 +82,8 @@ def save(folder: Path, step: int, arrays: Arrays, keep: int) -> None:
         remove_tree(replay / name)
     if buffer:
         _write(folder, replay / str(step), buffer)
-    _write(folder, path, {name: x for name, x in arrays.items() if name not in buffer})
+    others = {name: x for name, x in arrays.items() if name not in buffer}
+    _write(folder, path, others | {migration.VERSION: np.array(migration.FORMAT_VERSION)})
     for old in _surplus(saved_steps(folder), arrays, keep):
         _withdraw(path.with_name(str(old)))
     remove_unfinished(folder)
@@ -115,7 +118,8 @@ def remove_unfinished(folder: Path) -> None:
 
 
 def load(folder: Path, step: int) -> Arrays:
-    return _read(folder / "checkpoints" / str(step), "state.updates")
+    stored = _read(path := folder / "checkpoints" / str(step), "state.updates")
+    return migration.arrays(stored, path, lambda: read_fields(folder, read_info(folder)).given)
 
 
 def load_buffer(folder: Path, step: int) -> Arrays:
@@ -134,7 +138,6 @@ def _read(path: Path, needed: str) -> Arrays:
         try:
             with open_checkpointer() as checkpointer:
                 arrays = dict(checkpointer.restore(local))
-            # The first release stored no checksum.
             if _CHECKSUM in arrays and arrays.pop(_CHECKSUM) != _checksum(arrays):
                 raise ValueError("its arrays have changed since it was written")
             if needed not in arrays:

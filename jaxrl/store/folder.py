@@ -4,24 +4,20 @@ import contextlib
 import dataclasses
 import json
 import tomllib
-from collections.abc import Container, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from jaxrl.core import __version__, config_files
+from jaxrl.core import __version__, config_files, migration
 from jaxrl.core.config import RunConfig
-from jaxrl.core.config_parts import ActorCriticConfig
-from jaxrl.core.config_text import config_class, corrections, to_toml
+from jaxrl.core.config_files import CONFIG, RECORD
+from jaxrl.core.config_text import config_class, to_toml
 from jaxrl.core.errors import ConfigError
 from jaxrl.core.registry import ALGORITHMS, IF_OWN
-from jaxrl.core.settings import settings_of
 from jaxrl.core.spaces import Spec
 from jaxrl.store.locks import LOCK, Lock, lock
 from jaxrl.store.paths import names_in, write_whole
 from jaxrl.store.spaces import spec_from_json, spec_to_json
-
-FORMAT_VERSION = 1
-RECORD, CONFIG = "run.json", "config.toml"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -56,7 +52,7 @@ def hold(folder: Path, marker: str, kind: str) -> Iterator[Lock]:
 
 def write_run(folder: Path, config: RunConfig, info: RunInfo) -> None:
     stored = {
-        "format_version": FORMAT_VERSION,
+        migration.VERSION: migration.FORMAT_VERSION,
         "jaxrl_version": __version__,
         **spec_to_json(info.spec),
         "built_in": config._is_built_in,
@@ -68,19 +64,20 @@ def write_run(folder: Path, config: RunConfig, info: RunInfo) -> None:
     write_config(folder, config)
 
 
-def write_config(folder: Path, config: RunConfig, without: Container[str] = ()) -> None:
-    write_whole(folder / CONFIG, to_toml(config, without=without).encode())
+def write_config(folder: Path, config: RunConfig) -> None:
+    write_whole(folder / CONFIG, to_toml(config).encode())
 
 
 def read_json(path: Path, format_version: int) -> dict[str, Any]:
+    """A file that has any version up to `format_version`."""
     try:
         stored = json.loads(path.read_bytes())
         version = stored["format_version"]
     except (ValueError, KeyError, TypeError) as error:
         raise _damaged(path, repr(error)) from None
-    if version != format_version:
+    if version not in range(1, format_version + 1):
         raise ConfigError(
-            f"{path.parent} has format version {version!r}, but this jaxrl reads "
+            f"{path.parent} has format version {version!r}, but this jaxrl reads up to "
             f"{format_version}; upgrade jaxrl"
         )
     return stored
@@ -89,37 +86,36 @@ def read_json(path: Path, format_version: int) -> dict[str, Any]:
 def read_info(folder: Path) -> RunInfo:
     if not (folder / RECORD).exists():
         raise ConfigError(f"run_dir {folder} is not a run: it has no {RECORD}; check the path")
-    stored = read_json(folder / RECORD, FORMAT_VERSION)
+    stored = migration.record(read_json(folder / RECORD, migration.FORMAT_VERSION), folder)
     try:
-        own, settings = tuple(stored["own"]), tuple(stored.get("settings", ()))
-        others = (stored.get("init_from"), settings, stored.get("built_in", False))
+        own, settings = tuple(stored["own"]), tuple(stored["settings"])
+        others = (stored["init_from"], settings, stored["built_in"])
         return RunInfo(spec_from_json(stored), own, *others)
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise _damaged(folder / RECORD, repr(error)) from None
 
 
-def read_fields(folder: Path, info: RunInfo) -> dict[str, Any]:
+def read_fields(folder: Path, info: RunInfo) -> config_files.Fields:
     """The whole of `config.toml`. Defaults must not stand in for what has been cut from it."""
     if not (folder / CONFIG).exists():
         raise ConfigError(f"run_dir {folder} has no {CONFIG}; restore it, or use a new folder")
-    fields = config_files.parse_toml((folder / CONFIG).read_bytes(), folder / CONFIG)
-    # Without a list, a cut shows in the tables, which come last.
-    shared = settings_of(ActorCriticConfig).items()
-    oldest = [name for name, x in shared if not x.added and x.before is None]
-    oldest += ["algorithm", *["test_env_options"] * ("test_env" in fields)]
-    present = set(_names(fields))
-    if missing := [name for name in info.settings or oldest if name not in present]:
+    stored = config_files.parse_toml((folder / CONFIG).read_bytes(), folder / CONFIG)
+    fields = config_files.read_fields(stored)
+    present = {*_names(stored), *fields.given}
+    # A cut shows in the tables too, which come last.
+    needed = [*info.settings, *["test_env_options"] * ("test_env" in stored)]
+    if missing := [name for name in needed if name not in present]:
         raise _damaged(folder / CONFIG, f"it lacks {', '.join(missing[:3])}")
     return fields
 
 
 def read_run(folder: Path) -> tuple[RunConfig, RunInfo]:
     info = read_info(folder)
-    name, fields = config_files.read_fields(read_fields(folder, info))
-    cls = config_class(name, built_in=info.built_in)
-    if cls._is_built_in and not (info.built_in or name in ALGORITHMS.reserved):
-        raise ConfigError(f"{folder} is not a run of jaxrl's {name!r} {IF_OWN}")
-    config = cls(**corrections(cls) | fields)
+    fields = read_fields(folder, info)
+    cls = config_class(fields.algorithm, built_in=info.built_in)
+    if cls._is_built_in and not (info.built_in or fields.algorithm in ALGORITHMS.reserved):
+        raise ConfigError(f"{folder} is not a run of jaxrl's {fields.algorithm!r} {IF_OWN}")
+    config = cls(**fields.for_class(cls))
     spec = dataclasses.replace(info.spec, version=config.env_version)
     return config, dataclasses.replace(info, spec=spec)
 

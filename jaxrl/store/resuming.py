@@ -1,29 +1,17 @@
-"""Whether a job may use a run folder, and with which settings it goes on there."""
+"""Whether a job may use a run folder."""
 
 import contextlib
 import tomllib
-import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from jaxrl.core.config import RunConfig
-from jaxrl.core.config_text import corrections, to_toml
+from jaxrl.core.config_files import CONFIG, NONE, RECORD
+from jaxrl.core.config_text import to_toml
 from jaxrl.core.errors import ConfigError
-from jaxrl.core.retuned import ADDED_SINCE, kept_values
-from jaxrl.core.text import assignments
 from jaxrl.store import checkpoints
-from jaxrl.store.folder import (
-    CONFIG,
-    RECORD,
-    RunInfo,
-    hold,
-    read_fields,
-    read_info,
-    read_run,
-    write_config,
-    write_run,
-)
+from jaxrl.store.folder import RunInfo, hold, read_run, write_config, write_run
 from jaxrl.store.locks import Lock
 from jaxrl.store.logs import has_rows
 from jaxrl.store.paths import as_folder, names_in
@@ -44,32 +32,6 @@ def has_progress(folder: Path) -> bool:
     return bool(names_in(folder / "checkpoints")) or has_rows(folder / "metrics.csv")
 
 
-def undone(folder: Path, config: RunConfig) -> dict[str, Any]:
-    """The corrections and tuning that the run in `folder` began without, and what it keeps."""
-    with contextlib.suppress(ConfigError, OSError):  # `claim` says what is wrong with it.
-        if has_progress(folder):
-            stored = read_fields(folder, read_info(folder))
-            kept = {n: x for n, x in corrections(type(config)).items() if n not in stored}
-            kept |= kept_values(config, stored)
-            return kept | ({"env_version": 1} if stored.get("env_version") == 1 else {})
-    return {}
-
-
-def continued(folder: Path, config: RunConfig, source: Path | None = None) -> dict[str, Any]:
-    """The changes to `config` that going on from `folder`, or starting from `source`, calls for."""
-    changes = undone(folder, config)
-    if source is not None and not has_progress(folder) and "env_version" in undone(source, config):
-        return {"env_version": 1}  # Its policy reads observations and gives actions that way.
-    told = {n: x for n, x in changes.items() if n != "env_version" and getattr(config, n) != x}
-    if told:
-        warnings.warn(
-            f"{folder} began in an earlier release, and goes on with {', '.join(assignments(told))}"
-            "; use a new folder to change that",
-            stacklevel=3,
-        )
-    return changes
-
-
 @contextlib.contextmanager
 def claim(folder: Path, config: RunConfig, info: RunInfo) -> Iterator[Lock]:
     """Hold `folder` for one job. It must be this same run, or have trained nothing."""
@@ -82,17 +44,13 @@ def claim(folder: Path, config: RunConfig, info: RunInfo) -> Iterator[Lock]:
 
 
 def update_config(folder: Path, config: RunConfig) -> None:
-    """What marks the run as an older one stays out, so that its command still resumes it."""
-    stored, info = read_run(folder)
-    if to_toml(stored) != to_toml(config):
-        marks = {*corrections(type(config)), ADDED_SINCE}
-        write_config(folder, config, marks - read_fields(folder, info).keys())
+    if to_toml(read_run(folder)[0]) != to_toml(config):
+        write_config(folder, config)
 
 
 def _check_same_run(folder: Path, config: RunConfig, info: RunInfo) -> None:
     stored_config, stored_info = read_run(folder)
-    old = tomllib.loads(to_toml(stored_config)) | _described(stored_info)
-    new = tomllib.loads(to_toml(config)) | _described(info)
+    old, new = _described(stored_config, stored_info), _described(config, info)
     if _has_same_start(folder, stored_info.init_from, info.init_from):
         old["init_from"] = info.init_from
     names = ["algorithm"] if old["algorithm"] != new["algorithm"] else list(new | old)
@@ -104,7 +62,8 @@ def _check_same_run(folder: Path, config: RunConfig, info: RunInfo) -> None:
     if changes:
         raise ConfigError(
             f"run_dir {folder} holds a different run ({'; '.join(changes)}); choose a new "
-            "folder, or use the old settings to resume"
+            f"folder, or go on with its stored settings by `jaxrl train {folder}`, which in Python "
+            "is fit(run_dir, run_dir)"
         )
     is_shorter = config.num_updates < stored_config.num_updates
     if is_shorter or config.total_steps < stored_config.total_steps:
@@ -136,8 +95,10 @@ def _has_same_start(folder: Path, old: str | None, new: str | None) -> bool:
     return not all(x.exists() for x in paths) or len({x.read_bytes() for x in paths}) == 1
 
 
-def _described(info: RunInfo) -> dict[str, Any]:
-    return {
+def _described(config: RunConfig, info: RunInfo) -> dict[str, Any]:
+    settings = tomllib.loads(to_toml(config))
+    settings.pop(NONE, None)
+    return settings | {
         "the env's spaces": info.spec,
         "the list of your own objects": info.own,
         "init_from": info.init_from,

@@ -1,6 +1,5 @@
 """`sweep`: seeds x settings, each trained into an ordinary run folder and then scored."""
 
-import dataclasses
 import json
 import math
 import os
@@ -32,10 +31,10 @@ from jaxrl.runs.watching import check_logged, checked_callback
 from jaxrl.store.folder import RunInfo, hold, read_json
 from jaxrl.store.outcomes import Outcome, read_outcome, write_outcome
 from jaxrl.store.paths import as_folder, write_whole
-from jaxrl.store.resuming import claim, continued, has_progress, undone
+from jaxrl.store.resuming import claim, has_progress
 from jaxrl.sweeps import results
 from jaxrl.sweeps.batches import Options, read_seats, train_together
-from jaxrl.sweeps.grid import Point, expand
+from jaxrl.sweeps.grid import expand
 from jaxrl.sweeps.results import Member, Sweep
 
 FORMAT_VERSION = 1
@@ -79,7 +78,7 @@ def sweep(
         raise ConfigError("a sweep uses the devices of one host; give each host a sweep of its own")
     varied = {name for point in points.values() for name in point.settings}
     refuse_replaced(varied, own)
-    configs = _continued(points)
+    configs = {run: point.config for run, point in points.items()}
     groups = _grouped(configs, varied)
     runners: dict[Path, Runner] = {}
     for runs in groups:
@@ -160,19 +159,6 @@ def program_of(config: RunConfig, varied: Iterable[str]) -> tuple[str, str]:
     """It is equal for configs that differ only in their seeds and `varied` float settings."""
     without = ["seed", *floats_among(config, varied)]
     return to_toml(config, without=without), repr(derived(config))
-
-
-def _continued(points: dict[Path, Point]) -> dict[Path, RunConfig]:
-    """Members that are added to a sweep from an earlier release train as the others did."""
-    configs = {run: point.config for run, point in points.items()}
-    for kind in dict.fromkeys(map(type, configs.values())):
-        runs = [run for run, config in configs.items() if type(config) is kind]
-        oldest = max(runs, key=lambda run: len(undone(run, configs[run])))
-        varied = points[oldest].settings
-        changes = {n: x for n, x in continued(oldest, configs[oldest]).items() if n not in varied}
-        for run in runs if changes else ():
-            configs[run] = dataclasses.replace(configs[run], **changes)
-    return configs
 
 
 def _grouped(configs: dict[Path, RunConfig], varied: set[str]) -> list[list[Path]]:

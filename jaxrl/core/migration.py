@@ -1,0 +1,87 @@
+"""From what any release has stored to today's forms. Every reader goes through these functions.
+
+They are pure, and this is the one place that knows what an earlier format lacked.
+"""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from jaxrl.core.errors import ConfigError
+
+FORMAT_VERSION = 2  # of configs, run folders and checkpoints
+VERSION = "format_version"
+
+Fields = dict[str, Any]
+
+# Every config of version 1 had these, if its algorithm has a network, an optimiser and rewards.
+_ALWAYS_STORED = """algorithm env env_options timeout_is_terminal total_steps num_envs
+rollout_length num_devices num_logs seed network hidden_sizes activation normalize_observations
+recurrent recurrent_size optimizer optimizer_eps learning_rate anneal_learning_rate max_grad_norm
+gamma normalize_returns shared_network entropy_coef"""
+
+# What a run did while there was no such setting. Add one here when you change its default.
+_BEFORE_THE_SETTING = {"env_version": 1, "normalize_rewards": False}
+
+_EPSILON = 1e-8  # Version 1 added it to a variance each time that it took the root.
+
+
+def version_of(stored: Mapping[str, Any], what: object) -> int:
+    version = stored.get(VERSION, FORMAT_VERSION)
+    if version not in range(1, FORMAT_VERSION + 1):
+        raise ConfigError(
+            f"{what} has format_version {version!r}, but this jaxrl reads up to {FORMAT_VERSION}; "
+            "upgrade jaxrl"
+        )
+    return int(version)
+
+
+def config(stored: Fields, what: object) -> tuple[Fields, Fields]:
+    """The fields of a config file, and the values of the settings that it is too old to have.
+
+    A file that does not list every setting was typed by someone, and gets today's defaults.
+    """
+    fields = {name: x for name, x in stored.items() if name != VERSION}
+    is_whole = fields.keys() >= {"num_devices", "num_logs", "timeout_is_terminal", "env_options"}
+    if version_of(stored, what) == FORMAT_VERSION or not is_whole:
+        return fields, {}
+    if fields.get("num_atoms") == 1:
+        fields.pop("value_range", None)
+    return fields, _BEFORE_THE_SETTING | {
+        "normalize_pixels": fields.get("normalize_observations", False),
+        "clip_rewards": fields.get("normalize_returns", False),
+    }
+
+
+def record(stored: Fields, what: object) -> Fields:
+    """The content of a `run.json`."""
+    if version_of(stored, what) == FORMAT_VERSION:
+        return stored
+    return {"init_from": None, "settings": _ALWAYS_STORED.split(), "built_in": False} | stored
+
+
+def arrays(stored: Fields, what: object, settings: Callable[[], Fields]) -> Fields:
+    """A checkpoint, or a table of the states of several runs, which have these `settings`."""
+    table = {name: x for name, x in stored.items() if name != VERSION}
+    if version_of({VERSION: int(stored.get(VERSION, 1))}, what) == FORMAT_VERSION:
+        return table
+    for name in _named(table, ".num_samples"):
+        if f"{name}.variance" in table:
+            table[f"{name}.variance"] = table[f"{name}.variance"] + np.float32(_EPSILON)
+    for run in _named(table, ".diverged_at"):
+        zero = np.zeros((), np.float32)
+        table = {f"{run}.running_return.{x}": zero for x in ("gain", "episodes")} | table
+        std = np.sqrt(table.get(f"{run}.learner.return_statistics.variance", np.float32(1)))
+        critics = f"{run}.learner.critics.weights."
+        gain = settings().get("reward_scale")  # PQN's, which may be a schedule
+        added = {"reward_unit": np.asarray(std / gain if isinstance(gain, float) else std)}
+        for name in (name for name in table if name.startswith(critics)):
+            added[f"critic.{name.removeprefix(critics)}"] = table[name][0]
+        for params in ("learner.params", "lagged_params"):
+            table |= {f"{run}.{params}.{name}": x for name, x in added.items()}
+    return table
+
+
+def _named(table: Fields, suffix: str) -> list[str]:
+    return [name.removesuffix(suffix) for name in table if name.endswith(suffix)]
