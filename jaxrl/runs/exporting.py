@@ -30,6 +30,11 @@ def export(policy: Policy, path: str | os.PathLike[str], *, greedy: bool = False
     """Write `policy`, with its normaliser, to a zip file that `docs/export.md` describes."""
     check_params(policy)
     greedy, file = checked("greedy", greedy, bool), as_file(path, "path")
+    if file.suffix.lower() not in ("", ".zip"):
+        raise ConfigError(
+            f"path is {str(file)!r}, but an export is a zip file of JAX programs, and jaxrl writes "
+            f"no {file.suffix} format; name it {file.stem}.zip"
+        )
     if file.exists() and not _is_export(file.read_bytes()):
         raise ConfigError(f"path {file} is some other file; choose a new name")
     spec = policy.spec.public
