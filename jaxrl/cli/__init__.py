@@ -1,7 +1,9 @@
 """The `jaxrl` command. `--help` and `list` import no JAX."""
 
 import argparse
+import contextlib
 import importlib
+import select
 import signal
 import sys
 import tomllib
@@ -10,10 +12,10 @@ import warnings
 from collections.abc import Sequence
 from typing import NoReturn
 
-from jaxrl.cli.parsing import Parser
+from jaxrl.cli.parsing import TRACEBACK, Parser
 from jaxrl.core import __version__, registry
 from jaxrl.core.config_files import presets
-from jaxrl.core.errors import ConfigError, EnvError, one_line, unknown
+from jaxrl.core.errors import ConfigError, EnvError, one_line, place_of, unknown
 from jaxrl.core.exits import STOP_SIGNALS, exit_at_once, exit_now, say, say_error, say_stopped
 
 __all__ = ["main", "run"]
@@ -41,16 +43,20 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _attempt(argv: list[str]) -> tuple[int, bool]:
     """The exit code, and whether any other hosts are leaving with this one."""
     try:
-        return _dispatch(argv), True
+        code = _dispatch([word for word in argv if word != TRACEBACK])
+        sys.stdout.flush()
+        return code, True
     except (ConfigError, FloatingPointError, EnvError, OSError) as error:
-        say_error(error)
+        if isinstance(error, BrokenPipeError) and _has_lost_its_reader():
+            return 0, True  # A command prints when its work is done, and `head` has had enough.
+        _report(error, _with_place(error), argv)
         is_alone = isinstance(error, EnvError | ConnectionError | ChildProcessError)
         return 2 if isinstance(error, ConfigError) else 1, not is_alone
     except (MemoryError, RuntimeError) as error:
         if isinstance(error, RuntimeError) and "RESOURCE_EXHAUSTED" not in str(error):
             raise
         fix = "lower num_envs, microbatch_size, the network's size or the number of episodes"
-        say_error(MemoryError(f"out of memory ({one_line(error)}); {fix}"))
+        _report(error, f"out of memory ({one_line(error)}); {fix}", argv)
         return 1, False
     except KeyboardInterrupt:
         number = int(signal.SIGINT)
@@ -60,6 +66,31 @@ def _attempt(argv: list[str]) -> tuple[int, bool]:
         number = int(leaving.code or 0) - 128
     say_stopped(number)
     return 128 + number, True
+
+
+def _report(error: BaseException, message: str, argv: list[str]) -> None:
+    if TRACEBACK in argv:
+        say("".join(traceback.format_exception(error)).rstrip())
+    say_error(Exception(message))
+
+
+def _with_place(error: BaseException) -> str:
+    """The message, and where the code that jaxrl called has failed. Files need no such place."""
+    cause = error
+    while cause.__cause__ and isinstance(cause, ConfigError | EnvError):
+        cause = cause.__cause__
+    place = place_of(cause, or_library=True)
+    if cause is error or isinstance(cause, ConfigError | OSError) or place in str(error):
+        return str(error)
+    return f"{error} (raised at {place}; {TRACEBACK} shows more)"
+
+
+def _has_lost_its_reader() -> bool:
+    """Whether standard output is the pipe that has broken, as an environment's may too."""
+    with contextlib.suppress(AttributeError, OSError, ValueError):  # It may be no file.
+        (poller := select.poll()).register(sys.stdout, select.POLLERR | select.POLLHUP)
+        return bool(poller.poll(0))
+    return False
 
 
 def run() -> NoReturn:

@@ -10,6 +10,8 @@ from typing import Any, NoReturn
 
 from jaxrl.core.errors import ConfigError, blaming
 
+TRACEBACK = "--traceback"
+
 
 class Parser(argparse.ArgumentParser):
     def __init__(self, *, imports: bool = True, **options: Any) -> None:
@@ -18,6 +20,8 @@ class Parser(argparse.ArgumentParser):
         if imports:
             text = "a file or module that registers your own algorithm, network or environments"
             self.add_argument("--import", action=_Import, metavar="FILE", help=text)
+        # It is here for `--help`. `main` takes it out, as it must also cover errors in parsing.
+        self.add_argument(TRACEBACK, action="store_true", help="show an error's whole traceback")
 
     def error(self, message: str) -> NoReturn:
         raise ConfigError(f"{message}; see `{self.prog} --help`")

@@ -71,13 +71,19 @@ def one_line(error: BaseException) -> str:
     return f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"
 
 
+def place_of(error: BaseException, *, or_library: bool = False) -> str:
+    """The last file and line of the user's that `error` passed through, if there is one."""
+    places = [f"{x.filename}:{x.lineno}" for x in traceback.extract_tb(error.__traceback__)]
+    own = [place for place in places if not place.startswith(_LIBRARIES)]
+    return (own or places * or_library or [""])[-1]
+
+
 @contextlib.contextmanager
 def blaming(part: str) -> Iterator[None]:
     """Whatever goes wrong in a `part` that the user wrote becomes one line that names it."""
     try:
         yield
     except (Exception, SystemExit) as error:
-        places = (f"{x.filename}:{x.lineno}" for x in traceback.extract_tb(error.__traceback__))
-        lines = [f", at {place}" for place in places if not place.startswith(_LIBRARIES)]
+        where = f", at {place}" if (place := place_of(error)) else ""
         cause = error if isinstance(error, ConfigError) else one_line(error)
-        raise ConfigError(f"in {part}{''.join(lines[-1:])}: {cause}") from error
+        raise ConfigError(f"in {part}{where}: {cause}") from error

@@ -1,5 +1,7 @@
+import os
 import re
 import shutil
+import subprocess
 import sys
 from pathlib import Path
 
@@ -173,3 +175,46 @@ def test_list_and_help(capsys):
     assert re.search(
         r"--num-minibatches N\s+Gradient steps per pass. \[8\]", capsys.readouterr().out
     )
+
+
+@pytest.mark.filterwarnings("ignore:tune_cpu")
+def test_an_error_names_the_line_behind_it_and_can_show_its_traceback(
+    tmp_path, capsys, monkeypatch
+):
+    (tmp_path / "loose_rig.py").write_text(
+        "import gymnasium\ndef build():\n    assert False\ngymnasium.register('Loose-v0', build)\n"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.chdir(tmp_path)
+    words = ["train", "ppo", "--env", "gymnasium:loose_rig:Loose-v0"]
+    assert main(words) == 2
+    (line,) = capsys.readouterr().err.splitlines()
+    assert "loose_rig.py:3" in line and "--traceback" in line
+    for argv in ([*words, "--traceback"], ["--traceback", *words]):
+        assert main(argv) == 2
+        *shown, last = capsys.readouterr().err.splitlines()
+        assert "    assert False" in shown and last == line
+
+
+def listed_into(output, *options):
+    command = [sys.executable, *options, "-m", "jaxrl", "list"]
+    done = subprocess.run(command, stdout=output, stderr=subprocess.PIPE, text=True, timeout=60)
+    return done.returncode, done.stderr
+
+
+@pytest.mark.parametrize("options", [(), ("-u",)])
+def test_a_reader_that_leaves_is_no_error(options):
+    reading, writing = os.pipe()
+    os.close(reading)
+    with open(writing, "w") as pipe:
+        assert listed_into(pipe, *options) == (0, "")
+
+
+def test_any_other_failure_to_write_is_an_error(monkeypatch, capsys):
+    def fail(*_):
+        raise BrokenPipeError("the environment's pipe")
+
+    monkeypatch.setattr(sys.stdout, "flush", fail)
+    assert main(["list"]) == 1
+    monkeypatch.undo()
+    assert "the environment's pipe" in capsys.readouterr().err
