@@ -6,7 +6,6 @@ from typing import Any
 
 from jaxrl.cli.flags import default_folder, parse_config, parse_lists, parse_options
 from jaxrl.cli.parsing import Parser, after_imports
-from jaxrl.core.config_files import read_fields
 from jaxrl.core.criteria import RETURN
 from jaxrl.core.errors import DivergedError
 from jaxrl.process.tuning import tune_cpu_for
@@ -20,8 +19,7 @@ def main(argv: list[str]) -> None:
     bases, rest = [], argv[len(sources) :]
     for words in [[source, *rest] for source in sources] or [rest]:
         config, flags = parse_config(_parser(), words)
-        given = frozenset({*read_fields(flags.config)[1], *vars(flags)})
-        bases.append(Base(config, given, flags.config if sources[1:] else ""))
+        bases.append(Base(config, frozenset(vars(flags)), flags.config if sources[1:] else ""))
     vary = parse_lists("--vary", flags.vary, "NAME=A,B,C")
     variants = [
         {name.replace("-", "_"): x for name, x in parse_options("--variant", words).items()}

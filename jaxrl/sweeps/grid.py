@@ -10,7 +10,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from jaxrl.core.config import RunConfig
-from jaxrl.core.config_files import read_fields
+from jaxrl.core.config_files import presets, read_fields
 from jaxrl.core.config_text import config_class, load_config
 from jaxrl.core.errors import ConfigError, unknown
 from jaxrl.core.settings import checked, settings_of
@@ -18,6 +18,10 @@ from jaxrl.core.text import assignments
 
 MOST_MEMBERS = 4096
 _LONGEST_NAME = 120
+
+# What is played and for how long, which every algorithm of a comparison shares.
+_TASK = {"env", "env_options", "env_version", "test_env", "test_env_options", "log_info", "seed"}
+_TASK |= {"total_steps", "total_episodes", "stop_at_return"}
 
 
 class Point(NamedTuple):
@@ -27,10 +31,10 @@ class Point(NamedTuple):
 
 
 class Base(NamedTuple):
-    """A config to vary. Another algorithm takes over those of its settings that are `given`."""
+    """A config to vary. Another algorithm takes over its task and its `typed` settings."""
 
     config: RunConfig
-    given: frozenset[str] = frozenset()
+    typed: frozenset[str] = frozenset()
     name: str = ""  # if there are several
 
 
@@ -38,8 +42,7 @@ def bases_of(sources: Any) -> list[Base]:
     if isinstance(sources, Base):
         return [sources]
     if not isinstance(sources, list | tuple):
-        given = () if isinstance(sources, RunConfig) else read_fields(sources)[1]
-        return [Base(load_config(sources), frozenset(given))]
+        return [Base(load_config(sources), frozenset(_typed(sources)))]
     if not sources:
         raise ConfigError("config is an empty list; give a preset, a config or a list of them")
     bases = []
@@ -48,6 +51,31 @@ def bases_of(sources: Any) -> list[Base]:
         name = os.fspath(source) if isinstance(source, str | os.PathLike) else base.name
         bases.append(base._replace(name=name or f"{index}-{base.config.algorithm}"))
     return bases
+
+
+def _typed(source: Any) -> Iterable[str]:
+    """The settings that were given for this sweep. A file's were chosen for its own algorithm.
+
+    A `Config` does not say how it was made, so it counts as changed from whichever is nearest: its
+    class's defaults, or one of its algorithm's presets.
+    """
+    if not isinstance(source, RunConfig):
+        return source if isinstance(source, Mapping) else ()
+    known = settings_of(type(source))
+    defaults = {
+        x.name: x.default if x.default_factory is dataclasses.MISSING else x.default_factory()
+        for x in dataclasses.fields(source)
+    }
+    starts = [{}] + [
+        {name: known[name].check(x) for name, x in fields.items()}
+        for algorithm, fields in map(read_fields, presets().values())
+        if algorithm == source.algorithm and fields.keys() <= known.keys()
+    ]
+    changes = (
+        [name for name in known.keys() - _TASK if getattr(source, name) != (defaults | start)[name]]
+        for start in starts
+    )
+    return min(changes, key=len)
 
 
 def expand(sources: Any, seeds: Any, vary: Any, variants: Any = None) -> list[Point]:
@@ -131,17 +159,9 @@ def _check_size(axes: Sequence[Sequence[Any]]) -> None:
 def _for_algorithm(base: Base, algorithm: Any) -> RunConfig:
     if algorithm == base.config.algorithm:
         return base.config
-    own, other = type(base.config), config_class(algorithm)
-    kept, defaults = (
-        {"env", "total_steps", *base.given},
-        {x.name: x for x in dataclasses.fields(own)},
-    )
-    fields = {}
-    for name in settings_of(own).keys() & settings_of(other):
-        field, value = defaults[name], getattr(base.config, name)
-        if name in kept or value not in (field.default, {}):
-            fields[name] = value
-    return other(**fields)
+    other = config_class(algorithm)
+    shared = settings_of(type(base.config)).keys() & settings_of(other)
+    return other(**{name: getattr(base.config, name) for name in shared & (_TASK | base.typed)})
 
 
 def _folder_name(settings: dict[str, Any], seed: int) -> str:

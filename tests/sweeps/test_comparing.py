@@ -1,6 +1,8 @@
 """Several algorithms and presets in one sweep, watching its members, and scoring it again."""
 
 import csv
+import dataclasses
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -22,6 +24,31 @@ def test_another_algorithm_takes_the_given_settings_and_its_own_defaults():
         "algorithm=a2c,seed=0",
     ]
     assert points[2].config == jaxrl.a2c.Config(learning_rate=1e-3, env="Acrobot-v1")
+
+
+RIVALS = {"algorithm": ["ppo", "dqn"]}
+
+
+def test_a_rival_takes_nothing_that_was_tuned_for_another_algorithm(tmp_path):
+    for preset in ("ppo/cartpole", "ppo/pendulum", "a2c/salina"):
+        config = jaxrl.load_config(preset)
+        task = {name: getattr(config, name) for name in ("env", "env_options", "total_steps")}
+        (tmp_path / "copy.toml").write_text(to_toml(config))
+        for source in (preset, tmp_path / "copy.toml", config):
+            rival = expand(source, 1, RIVALS)[1].config
+            assert rival == jaxrl.dqn.Config(**task, seed=config.seed)
+        changed = dataclasses.replace(config, gamma=0.123, seed=5)
+        assert expand(changed, 1, RIVALS)[1].config == jaxrl.dqn.Config(**task, gamma=0.123, seed=5)
+    built = jaxrl.ppo.Config(num_envs=12, total_steps=60_000)
+    assert expand(built, 1, RIVALS)[1].config == jaxrl.dqn.Config(num_envs=12, total_steps=60_000)
+
+
+def test_a_rival_takes_the_commands_flags(monkeypatch):
+    monkeypatch.setattr("jaxrl.cli.sweep.tune_cpu_for", tune := mock.Mock(side_effect=EOFError))
+    line = "sweep ppo/cartpole --vary algorithm=ppo,dqn --gamma 0.5 --total-steps 9000"
+    with pytest.raises(EOFError):
+        main(line.split())
+    assert tune.call_args.args[0][1] == jaxrl.dqn.Config(gamma=0.5, total_steps=9000)
 
 
 def test_presets_and_a_plain_list_of_settings():
