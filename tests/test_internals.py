@@ -41,6 +41,17 @@ def test_optuna():
     assert optuna.Trial(study, study.trials[0]._trial_id).params.keys() == {"x"}
 
 
+@pytest.mark.filterwarnings("ignore:PartialFixedSampler is experimental")
+def test_optunas_samplers():
+    """A search rewrites the values that these hold."""
+    grid = optuna.samplers.GridSampler({"y": [1], "x": [2]})
+    assert (list(grid._search_space.items()), grid._all_grids) == (
+        [("x", [2]), ("y", [1])],
+        [(2, 1)],
+    )
+    assert optuna.samplers.PartialFixedSampler({"x": 2}, grid)._fixed_params == {"x": 2}
+
+
 def test_gymnax():
     modules = {build.__module__ for build in gymnax.registration._registry.values()}
     assert {*gymnax_adapter._FINITE_HORIZONS, *gymnax_adapter._MOST_PASSES} <= modules

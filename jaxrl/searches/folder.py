@@ -7,6 +7,7 @@ import json
 import tomllib
 import warnings
 import zipfile
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -39,6 +40,19 @@ def claim(folder: Path, scoring: Scoring, about: dict[str, Any]) -> None:
         )
 
 
+@contextlib.contextmanager
+def reading_journal(folder: Path) -> Iterator[None]:
+    """Optuna replays its journal without checking it, so damage can raise any error."""
+    try:
+        yield
+    except (ConfigError, OSError):
+        raise
+    except Exception as error:
+        raise ConfigError(
+            f"{folder / _JOURNAL} is damaged ({one_line(error)}); restore it, or use a new folder"
+        ) from None
+
+
 def open_storage(optuna: Any, folder: Path) -> Any:
     """The folder is locked already, and a lock of Optuna's own would outlive a killed search."""
 
@@ -47,7 +61,16 @@ def open_storage(optuna: Any, folder: Path) -> Any:
 
     path = folder / _JOURNAL
     with contextlib.suppress(FileNotFoundError), path.open("r+b") as file:
-        file.truncate(file.read().rfind(b"\n") + 1)  # A kill may have cut the last line short.
+        *lines, cut = file.read().split(b"\n")
+        for number, line in enumerate(lines, 1):  # Optuna would pass over a damaged last one.
+            try:
+                json.loads(line)["op_code"]
+            except (ValueError, KeyError, TypeError):
+                raise ConfigError(
+                    f"{path} is damaged at line {number}; restore it, or delete that line and all "
+                    "after it to go on from the trials before"
+                ) from None
+        file.truncate(file.tell() - len(cut))  # A kill may have cut the last line short.
     backend = optuna.storages.journal.JournalFileBackend(str(path), Unlocked())
     return optuna.storages.JournalStorage(backend)
 

@@ -42,6 +42,21 @@ class Range(NamedTuple):
     def value_of(self, stored: Any) -> Any:
         return {plain(x): x for x in self.values}[stored] if self.kind == "list" else stored
 
+    def stored(self, config: RunConfig, name: str, value: Any) -> Any:
+        """The reverse of `value_of`, for a value that a user's sampler holds."""
+        texts = [plain(x) for x in self.values]
+        if self.kind == "list" and isinstance(value, str) and value in texts:
+            return value
+        value = checked_value(config, name, value)
+        if self.kind == "list" and value in self.values:
+            return texts[self.values.index(value)]
+        low, high = self.values if self.kind != "list" else (math.inf, -math.inf)
+        if type(value) is float and low <= value <= high:
+            return value
+        raise ConfigError(
+            f"sampler has {name} = {plain(value)}, but search has {self}; keep it within that"
+        )
+
     def nudged(self, value: float, direction: int) -> float:
         """A little above or below `value`, and still in the range."""
         if self.kind == "list":

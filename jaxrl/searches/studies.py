@@ -19,6 +19,7 @@ from jaxrl.core.text import assignments
 from jaxrl.searches import folder
 from jaxrl.searches.outputs import Record
 from jaxrl.searches.ranges import Range
+from jaxrl.searches.samplers import fitted
 from jaxrl.searches.trials import Scoring, Trainer, Trial
 
 SECONDS_PER_SAVE = 30.0
@@ -41,6 +42,7 @@ class Study(abc.ABC):
             kinds = getattr(optuna, f"{name.lower()}s")
             if not isinstance(given, getattr(kinds, f"Base{name}") | None):
                 raise ConfigError(f"{name.lower()} is {given!r}; pass one of {kinds.__name__}")
+        sampler = fitted(sampler, self.scoring.config, self.ranges)
         verbosity = optuna.logging.get_verbosity()
         optuna.logging.set_verbosity(optuna.logging.WARNING)
         try:
@@ -49,10 +51,12 @@ class Study(abc.ABC):
             optuna.logging.set_verbosity(verbosity)
 
     def _run(self, sampler: Any, pruner: Any) -> list[Record]:
-        storage = folder.open_storage(optuna, self.run_dir)
         way: Any = "maximize" if self.scoring.criterion.sign > 0 else "minimize"
-        options = {"storage": storage, "study_name": "jaxrl"}
-        begun = optuna.create_study(direction=way, load_if_exists=True, **options).trials
+        with folder.reading_journal(self.run_dir):
+            options = {"storage": folder.open_storage(optuna, self.run_dir), "study_name": "jaxrl"}
+            begun = optuna.create_study(direction=way, load_if_exists=True, **options).trials
+            for frozen in (x for x in begun if x.state != TrialState.RUNNING):
+                self._record(frozen)  # so that a lost line shows now, and not after the search
         # With the same seed, a resumed search would draw its first settings again.
         sampler = sampler or self._sampler((self.scoring.config.seed + len(begun)) % 2**32)
         # Early on, few trials have learned anything, and their order is luck.

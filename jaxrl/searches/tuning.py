@@ -2,7 +2,6 @@
 
 import importlib.util
 import os
-import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -163,12 +162,12 @@ def _scales(
     if normalize is not None or len(names) == 1:
         return given_ranges("none" if normalize is None else normalize, names)
     if not (published := published_ranges(names, criterion.metric)):
-        warnings.warn(
-            "envs are averaged as they are, so the one with the largest scores counts most; give "
-            "normalize two scores for each, or 'none'",
-            stacklevel=3,
+        raise ConfigError(
+            "envs have scores on different scales, and the largest would decide the search; give "
+            "normalize the two scores that count as 0 and 1 in each (--normalize ENV=LOW,HIGH), or "
+            "'none' if they share a scale"
         )
-    return published or given_ranges("none", names)
+    return published
 
 
 def _rounds(base: RunConfig, ranges: dict[str, Range], rounds: Any, population: bool) -> int:

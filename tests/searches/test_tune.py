@@ -153,6 +153,64 @@ def test_host_environments_other_shapes_and_divergence(tmp_path):
     ]
 
 
+@pytest.fixture
+def untrained(monkeypatch, tmp_path):
+    """`tune`, with trials that score their `gamma` and train nothing."""
+
+    def advance(self, trials):
+        for trial in trials:
+            trial.scores.append(trial.settings["gamma"])
+
+    monkeypatch.setattr(Trainer, "advance", advance)
+    monkeypatch.setattr("jaxrl.searches.outputs.draw_trials", lambda *_: None)
+    return lambda search, **options: jaxrl.tune(
+        FLAT, tmp_path, search, rounds=1, **options, **QUIET
+    )
+
+
+@pytest.mark.filterwarnings("ignore:.*not supported by `GridSampler`")
+def test_a_grid_takes_the_values_of_settings(untrained):
+    search = {"gamma": [0.5, 1], "hidden_sizes": [[4], [8]], "entropy_coef": "uniform(0, 1)"}
+    grid = {"gamma": [0.5, 1], "hidden_sizes": [[8]], "entropy_coef": [0]}
+    for wrong, message in [
+        (grid | {"gamma": [0.5, 0.7]}, r"gamma = 0.7, but search has list\(0.5, 1.0\)"),
+        (grid | {"entropy_coef": [2]}, "entropy_coef = 2.0, but search has uniform"),
+        ({"gamma": [0.5]}, "give both the same settings"),
+    ]:
+        with pytest.raises(jaxrl.ConfigError, match=message):
+            untrained(search, sampler=optuna.samplers.GridSampler(wrong))
+    found = untrained(search, sampler=optuna.samplers.GridSampler(grid), trials_at_once=1)
+    assert [x.settings for x in found.trials] == [
+        {"gamma": gamma, "hidden_sizes": (8,), "entropy_coef": 0} for gamma in (1, 0.5)
+    ]
+
+
+@pytest.mark.filterwarnings("ignore:PartialFixedSampler is experimental")
+def test_a_fixed_setting_takes_its_value(untrained):
+    sampler = optuna.samplers.PartialFixedSampler({"gamma": 0.5}, optuna.samplers.RandomSampler(0))
+    found = untrained({"gamma": [0.5, 0.6, 0.7]}, sampler=sampler, trials=4)
+    assert {x.settings["gamma"] for x in found.trials} == {0.5}
+
+
+def test_a_damaged_journal_is_named_and_loses_nothing(untrained, tmp_path):
+    search, journal = {"gamma": "uniform(0, 1)"}, tmp_path / "optuna.log"
+    untrained(search, trials=3)
+    lines = journal.read_bytes().splitlines(True)
+    for damaged, message in [
+        ([*lines[:4], b"\0\xff\n", *lines[5:]], "at line 5"),
+        ([*lines, b"{\n"], f"at line {len(lines) + 1}"),
+        ([*lines[:4], b"[]\n", *lines[5:]], "at line 5"),
+        ([*lines[:4], b'{"op_code": 5}\n', *lines[5:]], "restore it"),
+        ([x for x in lines if b"param_name" not in x], "restore it"),
+    ]:
+        journal.write_bytes(b"".join(damaged))
+        with pytest.raises(jaxrl.ConfigError, match=f"optuna.log is damaged.*{message}"):
+            untrained(search, trials=4)
+        assert journal.read_bytes().startswith(b"".join(damaged))
+    journal.write_bytes(b"".join(lines[:4]))
+    assert [x.state for x in untrained(search, trials=4).trials] == ["complete"] * 4
+
+
 def test_a_finished_trial_outranks_a_pruned_one_and_a_tie_goes_to_the_quicker():
     rows = [("pruned", 900, 4, 900), ("complete", 500, 5, 300), ("complete", 500, 5, 400)]
     records = [Record(i, state, {}, *others) for i, (state, *others) in enumerate(rows)]
@@ -185,6 +243,7 @@ def test_a_nudge_stays_in_its_range():
         ("--search num_envs=4,8 --population", "search only numbers for float settings"),
         ("--search gamma=0,1 --rank-by entropie", "did you mean 'entropy'"),
         ("--search gamma=0,1 --rounds 999", "a run has 976 updates"),
+        ("--search gamma=0,1 --envs CartPole-v1 Acrobot-v1", "--normalize ENV=LOW,HIGH"),
         ("--search gamma=0,1 --envs CartPol-v1", "did you mean 'CartPole-v1'"),
     ],
 )
