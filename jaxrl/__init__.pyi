@@ -3,7 +3,6 @@ from .core.config_text import load_config
 from .core.errors import ConfigError, DivergedError
 from .core.records import Result
 from .networks.policy import Policy
-from .plots.curves import StoredRun
 from .plots.goals import plot_goals
 from .plots.plotting import plot
 from .plots.reports import table
@@ -14,6 +13,7 @@ from .plots.statistics import (
     performance_profile,
     probability_of_improvement,
 )
+from .plots.stored import StoredRun
 from .process.tuning import tune_cpu
 from .runners.devices import map_runs
 from .runs.evaluation import Scores, ScoresWithInfo, evaluate

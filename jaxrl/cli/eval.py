@@ -2,30 +2,28 @@
 
 import argparse
 import contextlib
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from jaxrl.cli.flags import add_run_flags, parse_options
 from jaxrl.cli.parsing import Parser
-from jaxrl.core.config import RunConfig
 from jaxrl.core.criteria import RETURN, Criterion
 from jaxrl.core.errors import ConfigError
 from jaxrl.core.settings import checked
 from jaxrl.core.text import plain
 from jaxrl.networks.policy import Policy
 from jaxrl.plots.curves import read_runs
+from jaxrl.plots.scores import check_finished
 from jaxrl.runs import evaluation
 from jaxrl.runs.loading import load_policy
+from jaxrl.runs.rescoring import Envs, envs_of, refuse_imports
 from jaxrl.store.folder import hold, read_run
 from jaxrl.store.logs import evaluation_names
-from jaxrl.store.outcomes import Outcome, read_outcome, write_outcome
+from jaxrl.store.outcomes import Outcome, write_outcome
 from jaxrl.store.paths import as_folder
 from jaxrl.sweeps.results import Member, Sweep, ranked, write_table
 from jaxrl.sweeps.sweeping import MARKER
-
-Envs = dict[str, tuple[str, Mapping[str, Any]]]
 
 
 def main(argv: list[str]) -> None:
@@ -40,7 +38,7 @@ def main(argv: list[str]) -> None:
     add = parser.add_argument
     add("--log-info", nargs="*", metavar="NAME", help="numbers of the env's info [the run's]")
     add("--rank-by", default=RETURN, metavar="[min:]eval/METRIC", help=f"for a sweep [{RETURN}]")
-    add("--save", action="store_true", help="keep a sweep's new scores, for `table --metric score`")
+    add("--save", action="store_true", help="keep a sweep's new scores, for `table`")
     flags = parser.parse_args(argv)
     if (as_folder(flags.run) / MARKER).exists():
         with (
@@ -65,22 +63,29 @@ def _read_flags(flags: argparse.Namespace) -> tuple[Envs, int, dict[str, Any]]:
 def _score_sweep(flags: argparse.Namespace) -> Sweep:
     criterion, runs = Criterion.of(flags.rank_by), read_runs(flags.run)
     members, played = [], {}
+    if not isinstance(flags.checkpoint, int):
+        for run in (x for x in runs if x.diverged_at is None):
+            check_finished(run, "score all members at one step with --checkpoint STEP")
     shown = [name for name in ("algorithm", "env") if len({x.settings[name] for x in runs}) > 1]
     for run in runs:
         own = argparse.Namespace(**vars(flags) | {"run": str(run.run_dir)})
         envs, seed, options = _read_flags(own)
         criterion.check(evaluation_names(options["log_info"]))
-        outcome, played[run.run_dir] = read_outcome(run.run_dir) or Outcome(), envs["return"][0]
+        outcome, played[run.run_dir] = Outcome(diverged_at=run.diverged_at), envs[""][0]
         if outcome.diverged_at is None:
             policy = load_policy(run.run_dir, checkpoint=flags.checkpoint)
-            means = evaluation.means_of(_play(policy, *envs["return"], seed, options))
+            means = evaluation.means_of(_play(policy, *envs[""], seed, options))
             outcome = Outcome(float(means[criterion.metric]))
         varied = {name: run.settings[name] for name in shown} | run.varied
         members.append(Member(run.run_dir, varied, run.settings["seed"], *outcome))
     found = ranked(members, played, criterion)
     if flags.save:  # No sweep asks for just this, so the next one scores its members afresh.
+        changes = (flags.env, flags.env_options, flags.greedy, flags.checkpoint != "latest")
+        is_final = not any(changes) and flags.max_steps >= evaluation.MAX_STEPS
+        asked = {"rank_by": str(criterion), "eval_episodes": flags.num_episodes}
+        asked = asked if is_final else {"rank_by": str(criterion)}
         for x in members:
-            write_outcome(x.run_dir, {"rank_by": str(criterion)}, Outcome(x.score, x.diverged_at))
+            write_outcome(x.run_dir, asked, Outcome(x.score, x.diverged_at))
         write_table(as_folder(flags.run), found)
     return found
 
@@ -104,36 +109,27 @@ def read_play_flags(flags: argparse.Namespace) -> tuple[Envs, int, int]:
     checked("--seed", seed, int, at_least=0, at_most=2**32 - 1)
 
     options = parse_options("env_options", flags.env_options)
-    envs: Envs = {"return": (flags.env, options)}
+    envs: Envs = {"": (flags.env, options)}
     if flags.env is None:
         if "env" in info.own:
             raise ConfigError(f"{flags.run} trained on your own env; name one with --env")
-        envs = envs_of(config) | {"return": (config.env, {**config.env_options, **options})}
-        for name, _ in envs.values():
-            if name.startswith("gymnasium:") and name.count(":") > 1:
-                raise ConfigError(
-                    f"{flags.run} has env {name!r}, and a run's files may not choose a module to "
-                    "import; if you trust it, give that name as --env"
-                )
+        envs = envs_of(config) | {"": (config.env, {**config.env_options, **options})}
+        refuse_imports(flags.run, [name for name, _ in envs.values()], "give that name as --env")
     return envs, seed, count
 
 
-def envs_of(config: RunConfig) -> Envs:
-    envs = {"return": (config.env, config.env_options)}
-    if config.test_env:
-        name = config.env if config.test_env == "same" else config.test_env
-        envs["test return"] = (name, config.test_env_options)
-    return envs
-
-
-def print_scores(policy: Policy, envs: Envs, seed: int, **options: Any) -> None:
-    for label, env in envs.items():
+def print_scores(policy: Policy, envs: Envs, seed: int, **options: Any) -> dict[str, float]:
+    """It returns the means, by the names that a table knows them by."""
+    means: dict[str, float] = {}
+    for split, env in envs.items():
         returns = np.asarray((scores := _play(policy, *env, seed, options)).returns)
-        print(
-            f"{label} {returns.mean():.2f} (std {returns.std():.2f}) over {len(returns)} episodes"
-        )
+        label = split.replace("/", " ")
+        spread = f"(std {returns.std():.2f}) over {len(returns)} episodes"
+        print(f"{label}return {returns.mean():.2f} {spread}")
         for name, x in getattr(scores, "info", {}).items():
-            print(f"{label.removesuffix('return')}info/{plain(name)} {x.mean():.4g}")
+            print(f"{label}info/{plain(name)} {x.mean():.4g}")
+        means |= {split + name: float(x) for name, x in evaluation.means_of(scores).items()}
+    return means
 
 
 def _play(policy: Policy, env: str, env_options: Any, seed: int, options: dict[str, Any]) -> Any:

@@ -32,7 +32,7 @@ def main(argv: list[str]) -> None:
         raise ConfigError(f"--arrays is {flags.arrays!r}, but must end in .npz")
     envs, seed, count = read_play_flags(flags)
 
-    env, options = envs["return"]
+    env, options = envs[""]
     recording = record(
         load_policy(flags.run, checkpoint=flags.checkpoint),
         env,

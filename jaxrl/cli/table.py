@@ -24,7 +24,8 @@ def main(argv: list[str]) -> None:
 def add_result_flags(parser: Parser) -> None:
     add = parser.add_argument
     add("runs", nargs="+", metavar="[LABEL=]RUN", help="a run, a sweep or a folder of them")
-    add("--metric", default="episode_return", metavar="[min:]NAME", help="[episode_return]")
+    text = "[eval/episode_return for scores, and episode_return for curves]"
+    add("--metric", metavar="[min:]NAME", help=text)
     add("--best", action="store_true", help="keep each algorithm's or label's best setting")
     add("--until-step", type=float, metavar="N", help="leave out the rows after it")
     text = "the scores that count as 0 and 1; or a TOML file of them, or none"
@@ -33,10 +34,16 @@ def add_result_flags(parser: Parser) -> None:
 
 def read_result_flags(flags: argparse.Namespace) -> dict[str, Any]:
     runs = defaultdict(list)
-    for word in flags.runs:
-        # The folders of a sweep's members have "=" in their names.
-        label, equals, path = word.partition("=")
-        has_label = equals and "/" not in label and not os.path.exists(word)
-        runs[label if has_label else ""].append(path if has_label else word)
+    for label, path in map(_labelled, flags.runs):
+        runs[label].append(path)
     options = {name: getattr(flags, name) for name in ("metric", "best", "until_step")}
     return options | {"runs": runs, "normalize": parse_ranges(flags.normalize)}
+
+
+def _labelled(word: str) -> tuple[str, str]:
+    """Labels and folders may both have "=" in them, so the folder is the longest that exists."""
+    cuts = [("", word), *((word[:i], word[i + 1 :]) for i, x in enumerate(word) if x == "=")]
+    for label, path in cuts:
+        if path.startswith("gs://") or os.path.isdir(os.path.expanduser(path)):
+            return label, path
+    return cuts[0]

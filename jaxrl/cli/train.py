@@ -8,7 +8,7 @@ from pathlib import Path
 
 import jax
 
-from jaxrl.cli.eval import envs_of, print_scores
+from jaxrl.cli.eval import print_scores
 from jaxrl.cli.flags import default_folder, parse_config
 from jaxrl.cli.parsing import Parser
 from jaxrl.core.config import RunConfig
@@ -20,6 +20,10 @@ from jaxrl.process.tuning import tune_cpu
 from jaxrl.runs.evaluation import MOST_EPISODES
 from jaxrl.runs.fitting import fit
 from jaxrl.runs.job import Cadence
+from jaxrl.runs.rescoring import envs_of
+from jaxrl.store.checkpoints import saved_steps
+from jaxrl.store.outcomes import write_evaluation
+from jaxrl.store.paths import as_folder
 
 _SECONDS_TO_TELL = 20
 _FIT_FLAGS = {"init_from", "rank_by", "keep_checkpoints", *Cadence._fields} - {"eval_episodes"}
@@ -122,5 +126,6 @@ def _run(config: RunConfig, run_dir: str | Path, flags: argparse.Namespace) -> N
     if is_first:
         if flags.eval_episodes:
             play = {"num_episodes": flags.eval_episodes, "log_info": config.log_info}
-            print_scores(result.policy, envs_of(config), config.seed, **play)
+            means = print_scores(result.policy, envs_of(config), config.seed, **play)
+            write_evaluation(folder := as_folder(run_dir), saved_steps(folder)[-1], means)
         print(f"saved in {run_dir}")

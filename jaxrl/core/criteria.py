@@ -42,7 +42,8 @@ class Criterion(NamedTuple):
         return self.sign * value if math.isfinite(value) else -math.inf
 
 
-def final_value(steps: Any, values: Any) -> float:
-    """The mean over the last tenth of a curve, or NaN if it has no value."""
-    steps, values = (np.asarray(x, float)[np.isfinite(values)] for x in (steps, values))
-    return float(values[steps > 0.9 * steps[-1]].mean()) if len(steps) else math.nan
+def final_value(steps: Any, values: Any, end: float = 0) -> float:
+    """The mean over the last tenth of a run that lasted to `end` or its last row, or else NaN."""
+    steps, values = np.asarray(steps, float), np.asarray(values, float)
+    counts = (steps > 0.9 * steps.max(initial=end)) & np.isfinite(values)
+    return float(values[counts].mean()) if counts.any() else math.nan

@@ -71,10 +71,14 @@ def one_line(error: BaseException) -> str:
     return f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"
 
 
+def is_users(path: str) -> bool:
+    return not path.startswith(_LIBRARIES)
+
+
 def place_of(error: BaseException, *, or_library: bool = False) -> str:
     """The last file and line of the user's that `error` passed through, if there is one."""
     places = [f"{x.filename}:{x.lineno}" for x in traceback.extract_tb(error.__traceback__)]
-    own = [place for place in places if not place.startswith(_LIBRARIES)]
+    own = list(filter(is_users, places))
     return (own or places * or_library or [""])[-1]
 
 

@@ -1,6 +1,7 @@
 """Panels that compare final scores over all environments (Agarwal et al., 2021)."""
 
 import itertools
+import math
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,7 @@ def draw_intervals(panel: Any, rows: list[tuple[str, statistics.Interval, Any, s
     for row, (caption, (value, low, high), colour, line) in enumerate(rows):
         panel.plot([low, high], [-row] * 2, line, color=colour, linewidth=2)
         panel.plot(value, -row, "o", color=colour)
-        text = f"{caption}{value:.3g} ({low:.3g} to {high:.3g})"
+        text = f"{caption}{value:.3g}" + f" ({low:.3g} to {high:.3g})" * math.isfinite(low)
         where = panel.get_yaxis_transform()
         panel.text(
             0.02, 0.2 - row, text, transform=where, color=colour, fontsize=8, in_layout=False

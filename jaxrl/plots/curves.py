@@ -1,11 +1,10 @@
-"""Reading learning curves from run folders, live ones too, and naming what differs among them."""
+"""Reading learning curves from run folders, live ones too."""
 
 import dataclasses
+import json
 import math
 import os
-import re
 import warnings
-from collections import defaultdict
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -14,31 +13,19 @@ import numpy as np
 
 from jaxrl.core.config_parts import ActorCriticConfig
 from jaxrl.core.config_text import config_class, corrections
+from jaxrl.core.criteria import RETURN, Criterion
 from jaxrl.core.errors import ConfigError
 from jaxrl.core.registry import ALGORITHMS
-from jaxrl.core.text import assignments, plain
-from jaxrl.plots.tables import Curve, read_table
+from jaxrl.core.text import plain
+from jaxrl.plots.labels import labelled
+from jaxrl.plots.stored import StoredRun
+from jaxrl.plots.tables import read_table
 from jaxrl.store.folder import read_fields, read_info
-from jaxrl.store.outcomes import Outcome, read_outcome
+from jaxrl.store.outcomes import Outcome, read_ending
 from jaxrl.store.paths import as_folder, names_in
+from jaxrl.store.spaces import spec_to_json
 
-_NO_DIFFERENCE = {"seed", "num_logs", "num_devices", "num_env_workers", "format_version"}
-_NO_DIFFERENCE |= {"num_actor_devices", "num_actor_threads", "log_info"}
 _DEEPEST = 3
-
-
-@dataclasses.dataclass
-class StoredRun:
-    """What a run folder has logged. `curves` has each metric's steps and finite values."""
-
-    run_dir: Path
-    env: str
-    settings: dict[str, Any] = dataclasses.field(repr=False)
-    curves: dict[str, Curve] = dataclasses.field(repr=False)
-    diverged_at: int | None = None  # known for the members of a sweep
-    label: str = ""
-    varied: dict[str, Any] = dataclasses.field(default_factory=dict)  # among its algorithm's runs
-    group: str = ""  # the label that it was given, or else its algorithm
 
 
 def read_runs(runs: Any) -> list[StoredRun]:
@@ -57,8 +44,7 @@ def read_runs(runs: Any) -> list[StoredRun]:
                 warnings.warn(f"{plain(str(folder))} has logged nothing yet", stacklevel=3)
     if not found:
         raise ConfigError("runs have logged nothing yet; wait for a first row")
-    _label(found)
-    return found
+    return labelled(found)
 
 
 def _run_folders(folder: Path, depth: int) -> list[Path]:
@@ -72,12 +58,8 @@ def _run_folders(folder: Path, depth: int) -> list[Path]:
 
 def _read(folder: Path, label: str) -> StoredRun | None:
     curves = read_table(folder / "evaluations.csv") | read_table(folder / "metrics.csv")
-    score, diverged_at = read_outcome(folder) or Outcome()
-    if not curves and diverged_at is None:
+    if not curves and not read_ending(folder):
         return None
-    if curves and math.isfinite(score):
-        end = max(steps.max(initial=0) for steps, _ in curves.values())
-        curves.setdefault("score", (np.array([end]), np.array([score])))
     info = read_info(folder)
     stored = read_fields(folder, info)
     is_built_in = stored["algorithm"] in ALGORITHMS.reserved
@@ -86,35 +68,36 @@ def _read(folder: Path, label: str) -> StoredRun | None:
     settings = dataclasses.asdict(ActorCriticConfig()) | corrections(cls) | stored
     for table in ("env_options", "test_env_options", "network_options"):
         settings |= {f"{table}.{name}": x for name, x in settings.pop(table).items()}
-    settings |= {name: "own" for name in info.own if name != "env"}
-    if info.init_from:
-        settings["init_from"] = _without_seed(info.init_from)
-    env = "your env" if "env" in info.own else plain(settings["env"])
-    return StoredRun(folder, env, settings, curves, diverged_at, label)
+    settings |= {"init_from": info.init_from} if info.init_from else {}
+    ending = _ending(folder, stored)
+    (score, diverged_at), asked = ending or (Outcome(), {})
+    if not curves and diverged_at is None:
+        return None
+    run = StoredRun(folder, plain(settings["env"]), settings, curves, diverged_at, label)
+    run.own = {name: plain(info.fingerprints.get(name, "")) for name in info.own}
+    run.spaces = json.dumps(spec_to_json(info.spec))
+    run.is_finished = ending is not None or _has_reached_its_end(run)
+    if curves and math.isfinite(score) and "score" not in curves:
+        curves["score"] = (np.array([run.length]), np.array([score]))
+        # `eval --save` leaves out the episodes if it has played some other way.
+        if "eval_episodes" in asked:
+            run.ranked_by = Criterion.of(asked.get("rank_by", RETURN)).metric
+    return run
 
 
-def _without_seed(source: str) -> str:
-    """Runs that each start from another seed of one sweep are seeds of one curve."""
-    return re.sub(r",?seed=\d+$", "", source).rstrip("/")
+def _ending(folder: Path, settings: dict[str, Any]) -> tuple[Outcome, dict[str, Any]] | None:
+    """Unless the run has been given another length since."""
+    ending = read_ending(folder)
+    return ending if ending and all(settings.get(n, x) == x for n, x in ending[1].items()) else None
 
 
-def _label(runs: list[StoredRun]) -> None:
-    """By algorithm, and by the settings that differ among its runs on any one environment."""
-    peers = defaultdict(list)
-    differing: dict[Any, set[str]] = defaultdict(set)
-    for run in runs:
-        run.group = run.label or plain(run.settings.get("algorithm"))
-        peers[run.group, run.env].append(run.settings)
-    for (owner, _), group in peers.items():
-        stored = set().union(*group) - _NO_DIFFERENCE
-        differing[owner].update(
-            name for name in stored if len({plain(x.get(name)) for x in group}) > 1
-        )
-    sources = [x for run in runs if (x := run.settings.get("init_from"))]
-    names = {x: os.path.basename(x) for x in sources}
-    names = names if len(set(names.values())) == len(names) else {x: x for x in sources}
-    for run in runs:
-        run.varied = {n: run.settings.get(n, "default") for n in sorted(differing[run.group])}
-        if "init_from" in run.varied:
-            run.varied["init_from"] = names.get(run.settings.get("init_from"), "none")
-        run.label = run.label or " ".join([run.group, *assignments(run.varied)])
+def _has_reached_its_end(run: StoredRun) -> bool:
+    """From its logs alone, as the code of its algorithm may not be here."""
+    settings = run.settings
+    episodes, running = (run.curve(x)[1] for x in ("episodes", "running_return"))
+    if len(running) and running[-1] + 1e-4 * (1 + abs(running[-1])) >= settings["stop_at_return"]:
+        return True
+    if "total_episodes" in settings:
+        is_played = 0 < settings["total_episodes"] <= sum(episodes)
+        return is_played or run.length >= settings["total_steps"]
+    return run.length > settings["total_steps"] - settings["num_envs"] * settings["rollout_length"]

@@ -8,13 +8,14 @@ from typing import Any
 import numpy as np
 
 from jaxrl.core.errors import ConfigError
+from jaxrl.core.records import UserObjects
 from jaxrl.core.settings import checked
 from jaxrl.core.text import plain
 from jaxrl.plots import comparisons, statistics
-from jaxrl.plots.curves import StoredRun
 from jaxrl.plots.figures import figure_file, styled, write_figure
-from jaxrl.plots.results import Results, gather
-from jaxrl.plots.tables import Curve, column_name
+from jaxrl.plots.results import Results, gather, no_values
+from jaxrl.plots.stored import StoredRun
+from jaxrl.plots.tables import Curve
 
 _POINTS, _MOST_LABELS = 200, 20
 _SPLITS: dict[str, Any] = {"": ("train", "-"), "test/": ("test", "--")}
@@ -26,7 +27,7 @@ def plot(
     runs: Any,
     output: str | os.PathLike[str] | None = None,
     *,
-    metric: str = "episode_return",
+    metric: str | None = None,
     smooth: int = 1,
     aggregate: bool | None = None,
     best: bool = False,
@@ -34,20 +35,25 @@ def plot(
     until_step: int | None = None,
     profile: bool = False,
     improvement: bool = False,
+    env: Any = None,
+    network: Any = None,
 ) -> Any:
-    """Draw `metric` for run or sweep folders, and return the Matplotlib figure.
+    """Draw learning curves for run or sweep folders, and return the Matplotlib figure.
 
     `runs` is a folder, a list of them, or a dict of either by label. Runs that differ only in their
-    seed share a curve with a 95% band. `smooth` averages that many rows. `aggregate` adds the mean
-    normalised score and the interquartile mean, as is the default for the returns of several
-    environments. `profile` adds performance profiles, and `improvement` the probability that each
-    curve's runs beat each other's. `output` is a PNG, PDF or SVG file. `best`, `normalize` and
-    `until_step` are as in `load_results`.
+    seed share a curve, with a 95% bootstrap band. `smooth` averages that many rows. `aggregate`
+    adds the mean normalised curve and the interquartile mean of the scores, as is the default for
+    the returns of several environments. `profile` adds performance profiles, and `improvement` the
+    probability that each curve's runs beat each other's. `output` is a PNG, PDF or SVG file. The
+    other options are as in `load_results`.
     """
     smooth, file = checked("smooth", smooth, int, at_least=1), figure_file(output)
-    results = gather(runs, metric, best, normalize, until_step)
-    metric, envs, labels = results.metric, results.envs, results.labels
+    own = UserObjects(env=env, network=network)
+    results = gather(runs, metric, best, normalize, until_step, own)
+    metric, envs = results.metric, results.envs
     tables = {split: _table(results.runs, split + metric, smooth) for split in _SPLITS}
+    if not (labels := list(dict.fromkeys(x.label for x in results.runs if x.has(metric)))):
+        raise no_values(results.runs, metric)
     if len(labels) > _MOST_LABELS:
         raise ConfigError(
             f"runs have {len(labels)} different settings, and a figure can show {_MOST_LABELS}; "
@@ -56,6 +62,9 @@ def plot(
     if aggregate is None:
         aggregate = len(envs) > 1 and metric.endswith("episode_return")
     whole = results.whole_labels() if aggregate or profile or improvement else []
+    whole = [label for label in whole if label in labels]
+    if profile or improvement:
+        results.scores(labels[0])  # Runs that have none are refused before a figure is open.
     if improvement and len(whole) < 2:
         raise ConfigError("improvement compares curves that have every env; give it at least two")
 
@@ -64,9 +73,9 @@ def plot(
         figure, panels = _grid(pyplot, count, len(labels))
         palette, spare = pyplot.get_cmap("tab20").colors, iter(panels[len(envs) :])
         colours = dict(zip(labels, palette[::2] + palette[1::2], strict=False))
-        for env, panel in zip(envs, panels, strict=False):
-            _draw_env(panel, {split: x.get(env, {}) for split, x in tables.items()}, colours)
-            panel.set(title=env.removeprefix("envpool:"), ylabel=plain(metric).replace("_", " "))
+        for name, panel in zip(envs, panels, strict=False):
+            _draw_env(panel, {split: x.get(name, {}) for split, x in tables.items()}, colours)
+            panel.set(title=name.removeprefix("envpool:"), ylabel=plain(metric).replace("_", " "))
         shown = {label: colours[label] for label in whole}
         if aggregate:
             _draw_aggregates(next(spare), next(spare), tables, results, shown)
@@ -83,18 +92,18 @@ def plot(
 def _table(runs: list[StoredRun], metric: str, smooth: int) -> Table:
     table: Table = {}
     for run in runs:
-        steps, values = run.curves.get(column_name(metric), ((), ()))
+        steps, values = run.curve(metric)
         if len(steps):
             window = np.ones(min(smooth, len(steps)))
             sums, counts = (np.convolve(x, window)[: len(x)] for x in (values, np.ones(len(steps))))
-            table.setdefault(run.env, {}).setdefault(run.label, []).append((steps, sums / counts))  # type: ignore[arg-type]
+            table.setdefault(run.env, {}).setdefault(run.label, []).append((steps, sums / counts))
     return table
 
 
 def _grid(pyplot: Any, count: int, num_labels: int) -> tuple[Any, list[Any]]:
     across = count if count <= 3 else math.ceil(math.sqrt(count))
     down = math.ceil(count / across)
-    size = (max(3.4 * across, 5.5), 2.7 * down + 0.4 + 0.15 * math.ceil(num_labels / across))
+    size = (max(3.4 * across, 5.5), 2.7 * down + 0.55 + 0.15 * math.ceil(num_labels / across))
     figure = pyplot.figure(figsize=size, layout="constrained")
     return figure, [figure.add_subplot(down, across, index + 1) for index in range(count)]
 
@@ -114,7 +123,6 @@ def _draw_band(panel: Any, steps: Any, band: statistics.Interval, colour: Any, s
 
 
 def _draw_env(panel: Any, splits: dict[str, Any], colours: dict[str, Any]) -> None:
-    seen = []
     for split, by_label in splits.items():
         for label in filter(by_label.__contains__, colours):
             curves = by_label[label]
@@ -127,10 +135,6 @@ def _draw_env(panel: Any, splits: dict[str, Any], colours: dict[str, Any]) -> No
             # From such a mark on, the mean is of fewer runs.
             early = np.isin(steps, ends[ends < 0.95 * steps[-1]])
             panel.plot(steps[early], band.value[early], "x", color=colours[label])
-            seen += [np.nanmin(values), np.nanmax(values)]
-    # The band of two or three runs can be many times as wide as any value.
-    if margin := 0.05 * np.ptp(seen):
-        panel.set_ylim(min(seen) - margin, max(seen) + margin)
 
 
 def _draw_aggregates(
@@ -141,7 +145,7 @@ def _draw_aggregates(
     colours: dict[str, Any],
 ) -> None:
     """Smoothing changes only the curve. The scale and the final scores are from the raw rows."""
-    ranges, scale, estimates = results.ranges, results.scale, []
+    ranges, scale, estimates, causes = results.ranges, results.scale, [], []
     for label, colour in colours.items():
         for split, table in tables.items():
             if any(label not in table.get(env, ()) for env in ranges):
@@ -154,9 +158,16 @@ def _draw_aggregates(
             steps = np.unique(np.linspace(min(start, end), end, _POINTS))
             band = statistics.mean_over_tasks([_on(steps, task) for task in tasks])
             _draw_band(over_time, steps, band, colour, split)
-            finals = results.scores(label, normalized=True, metric=split + results.metric)
+            try:
+                finals = results.scores(label, normalized=True, metric=split + results.scored_by)
+            except ConfigError as error:  # Live runs have curves, and no final score.
+                causes.append(f"No final score: {error}")
+                continue
             estimates.append(("", statistics.interquartile_mean(finals), colour, _SPLITS[split][1]))
     comparisons.draw_intervals(at_end, estimates)
+    if causes:
+        note = {"transform": at_end.transAxes, "fontsize": 7, "in_layout": False}
+        at_end.text(0.02, 0.02, textwrap.fill(causes[0], 55), **note)
     over_time.set(title="Mean over environments", ylabel=scale)
     at_end.set(title="Final interquartile mean", xlabel=scale)
 
@@ -183,4 +194,7 @@ def _draw_legend(figure: Any, tables: dict[str, Table], colours: dict[str, Any])
     across = max(1, int(figure.get_figwidth() / (0.7 + 0.07 * longest)))
     # Matplotlib would drop a label that starts with an underscore.
     texts = [f" {text}" for text in texts]
-    figure.legend(handles, texts, loc="outside lower center", ncols=across, frameon=False)
+    cells = (curves for by_label in tables[""].values() for curves in by_label.values())
+    title = f"Bands and bars: {statistics.INTERVAL}s" if max(map(len, cells)) > 1 else None
+    style = {"loc": "outside lower center", "frameon": False, "title_fontsize": 8}
+    figure.legend(handles, texts, ncols=across, title=title, **style)

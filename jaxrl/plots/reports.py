@@ -7,29 +7,19 @@ from typing import Any
 import numpy as np
 
 from jaxrl.core.settings import checked
-from jaxrl.core.text import csv_text
+from jaxrl.core.text import csv_text, plain
+from jaxrl.plots import latex
 from jaxrl.plots.results import Results, load_results
-from jaxrl.plots.statistics import Interval, interquartile_mean, mean_over_runs
+from jaxrl.plots.scores import is_evaluated
+from jaxrl.plots.statistics import INTERVAL, Interval, interquartile_mean, mean_over_runs
 
 FORMATS = ("markdown", "latex", "csv")
-
-_LATEX = {x: f"\\{x}" for x in "&%$#_{}"} | {
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    "|": r"\textbar{}",
-    "[": "{[}",  # After the end of a row, these two would be read as its options.
-    "*": "{*}",
-    "±": r"$\pm$",
-}
 
 _Row = tuple[str, list[tuple[Interval, int] | None], Interval | None]
 
 
 def table(runs: Any, *, format: str = "markdown", **options: Any) -> str:
-    """Each label's mean score on each environment, with its 95% interval and number of seeds.
+    """Each label's mean score on each environment, its bootstrap interval and its seeds.
 
     The last column is the interquartile mean of the normalised scores. `format` is "markdown",
     "latex" or "csv", and `runs` and the other options are those of `load_results`.
@@ -49,18 +39,30 @@ def table(runs: Any, *, format: str = "markdown", **options: Any) -> str:
         return _csv(results, rows)
     envs = [env.removeprefix("envpool:") for env in results.envs]
     cells = [["Algorithm", *envs, f"IQM ({results.scale})"], *map(_cells, rows)]
-    return _latex(cells) if format == "latex" else _markdown(cells)
+    caption = _caption(results, any(x and x[1] > 1 for _, means, _ in rows for x in means))
+    return latex.tabular(cells, caption) if format == "latex" else _markdown(cells, caption)
+
+
+def _caption(results: Results, has_intervals: bool) -> list[str]:
+    name = plain(results.scored_by)
+    if name == "score":
+        score = "the score that the sweep ranked by"
+    elif is_evaluated(name):
+        score = f"{name.replace('eval/', '')} in the final evaluation"
+    else:
+        score = f"{name} in the last tenth of training"
+    return [f"Mean over n seeds of {score}.", *[f"Ranges are {INTERVAL}s."] * has_intervals]
 
 
 def _cells(row: _Row) -> list[str]:
     label, means, middle = row
-    cells = [label]
-    for (mean, _, high), count in (x or (Interval(math.nan, 0, 0), 0) for x in means):
-        digits = _digits(mean, high - mean)
-        margin = f" ± {high - mean:.{digits}f}" if count > 1 else ""
-        cells.append(f"{mean:.{digits}f}{margin} (n={count})" if count else "-")
-    overall = middle and "{1:.{0}f} ({2:.{0}f} to {3:.{0}f})".format(_digits(*middle), *middle)
-    return [*cells, overall or "-"]
+    cells = [f"{_text(x[0])} (n={x[1]})" if x else "-" for x in means]
+    return [label, *cells, _text(middle) if middle else "-"]
+
+
+def _text(interval: Interval) -> str:
+    value, low, high = (f"{x:.{_digits(*interval)}f}" for x in interval)
+    return f"{value} ({low} to {high})" if math.isfinite(interval.low) else value
 
 
 def _digits(*numbers: float) -> int:
@@ -69,20 +71,15 @@ def _digits(*numbers: float) -> int:
     return max(0, 2 + (largest >= 10) - math.floor(math.log10(largest)))
 
 
-def _markdown(cells: list[list[str]]) -> str:
-    rows = [[re.sub(r"[\\`*_\[\]<>|&~$]", r"\\\g<0>", x) for x in row] for row in cells]
+def _markdown(cells: list[list[str]], caption: list[str]) -> str:
+    def escaped(text: str) -> str:
+        return re.sub(r"[\\`*_\[\]<>|&~$]", r"\\\g<0>", text)
+
+    rows = [list(map(escaped, row)) for row in cells]
     widths = [max(3, *map(len, column)) for column in zip(*rows, strict=True)]
     rows.insert(1, ["-" * width for width in widths])
-    return "".join(f"| {' | '.join(map(str.ljust, row, widths))} |\n" for row in rows)
-
-
-def _latex(cells: list[list[str]]) -> str:
-    def escaped(cell: str) -> str:
-        return re.sub(r"(?<![^ (])-(?=\d)", "$-$", cell.translate(str.maketrans(_LATEX)))
-
-    header, *rows = (" & ".join(map(escaped, row)) + r" \\" for row in cells)
-    begin = f"\\begin{{tabular}}{{l{'r' * (len(cells[0]) - 1)}}}"
-    return "\n".join([begin, r"\hline", header, r"\hline", *rows, r"\hline", "\\end{tabular}\n"])
+    lines = [f"| {' | '.join(map(str.ljust, row, widths))} |" for row in rows]
+    return "\n".join([*lines, "", escaped(" ".join(caption)), ""])
 
 
 def _csv(results: Results, rows: list[_Row]) -> str:

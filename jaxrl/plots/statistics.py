@@ -1,18 +1,22 @@
-"""Summaries over seeds and tasks, with 95% intervals."""
+"""Summaries over seeds and tasks, with 95% bootstrap intervals.
+
+Such an interval stays within the scores that were seen, and one run has none.
+"""
 
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import stdtrit
 
 from jaxrl.core.errors import ConfigError
 
-_RESAMPLES = 2000
+INTERVAL = "95% bootstrap interval"  # as captions name it
+
+_RESAMPLES, _ENDS = 2000, (2.5, 97.5)
 
 
 class Interval(NamedTuple):
-    """An estimate, and the ends of its 95% confidence interval."""
+    """An estimate, and the ends of its 95% bootstrap interval, which one run leaves NaN."""
 
     value: Any
     low: Any
@@ -23,7 +27,8 @@ def interquartile_mean(scores: Sequence[Any]) -> Interval:
     """The mean of the middle half of all scores, given one list of runs' scores per task.
 
     The interval is from a stratified bootstrap, which draws each task's runs again separately
-    (Agarwal et al., 2021). Its seed is fixed, so the same scores give the same interval.
+    (Agarwal et al., 2021). Its seed is fixed, so the same scores give the same interval. There is
+    none if a task has only one run.
     """
 
     def middle_half(tasks: list[np.ndarray]) -> np.ndarray:
@@ -65,13 +70,14 @@ def mean_over_tasks(tasks: list[np.ndarray]) -> Interval:
 
 
 def mean_over_runs(runs: np.ndarray) -> Interval:
-    """From `[runs, steps]` with NaN for no value, the mean and Student's interval."""
-    count = np.isfinite(runs).sum(0)
-    with np.errstate(invalid="ignore", divide="ignore"):
-        mean = np.nansum(runs, 0) / count
-        error = np.sqrt(np.nansum((runs - mean) ** 2, 0) / (count - 1) / count)
-    margin = stdtrit(count - 1, 0.975) * error
-    return Interval(mean, mean - margin, mean + margin)
+    """From `[runs]` or `[runs, steps]` with NaN for no value, the mean at each step."""
+    # Sorting puts the NaNs last, and makes the interval the same for any order of the runs.
+    ordered = np.sort(np.reshape(runs, (len(runs), -1)), 0)
+    counts, found = np.isfinite(ordered).sum(0), np.full((3, ordered.shape[1]), np.nan)
+    for count in set(counts) - {0}:
+        values = ordered[:count, counts == count]
+        found[:, counts == count] = np.clip(mean_over_tasks([values]), values[0], values[-1])
+    return Interval(*found.reshape(3, *np.shape(runs)[1:]))
 
 
 def _tasks(scores: Sequence[Any]) -> list[np.ndarray]:
@@ -84,9 +90,11 @@ def _tasks(scores: Sequence[Any]) -> list[np.ndarray]:
 
 
 def _bootstrap(statistic: Callable[..., np.ndarray], tasks: list[np.ndarray]) -> Interval:
-    rng = np.random.default_rng(0)
+    value, rng = statistic(tasks), np.random.default_rng(0)
+    if min(map(len, tasks)) < 2:  # One run would count as certain.
+        return Interval(value, value * np.nan, value * np.nan)
     draws = [
         statistic([runs[rng.integers(len(runs), size=len(runs))] for runs in tasks])
         for _ in range(_RESAMPLES)
     ]
-    return Interval(statistic(tasks), *np.percentile(draws, [2.5, 97.5], 0))
+    return Interval(value, *np.percentile(draws, _ENDS, 0))

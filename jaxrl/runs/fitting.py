@@ -26,9 +26,11 @@ from jaxrl.runs.loading import PARAMS, restore_state, starting_params
 from jaxrl.runs.watching import check_logged, checked_callback
 from jaxrl.store import checkpoints
 from jaxrl.store.arrays import Arrays, unflatten
+from jaxrl.store.fingerprints import fingerprints
 from jaxrl.store.folder import RunInfo
 from jaxrl.store.journal import Journal
 from jaxrl.store.logs import COUNTS, to_columns
+from jaxrl.store.outcomes import Outcome, write_outcome
 from jaxrl.store.paths import as_folder
 from jaxrl.store.resuming import continued
 
@@ -100,7 +102,7 @@ def fit(
             check_logged(criterion, runner)
         hosts.agree(f"{to_toml(settings)}{cadence}")
         start = None if source is None else str(source.resolve())
-        info = RunInfo(runner.envs.train.spec, own.names, start)
+        info = RunInfo(runner.envs.train.spec, own.names, start, fingerprints=fingerprints(own))
         arrays: Arrays = {}
         journal = stack.enter_context(Journal(folder, settings, keep, criterion))
         hosts.on_first(lambda: arrays.update(_open(runner, journal, folder, source, info)))
@@ -109,6 +111,8 @@ def fit(
         job = Job(runner, _restore(runner, arrays), [run], hosts, cadence, callback)
         title = f"{settings.algorithm} {settings.env if env is None else 'on your env'}"
         job.run(stop, title, shows_progress=progress)
+        if hosts.is_first and not job.live:  # Its logs alone would look like a killed run's.
+            write_outcome(folder, {}, Outcome(diverged_at=getattr(run.failure, "step", None)))
         if run.failure is not None:
             raise run.failure
         if number := max(hosts.exchange(stop.number)):

@@ -12,7 +12,7 @@ from jaxrl.core.criteria import Criterion
 from jaxrl.core.schedules import Schedule
 from jaxrl.core.text import assignments, csv_text, plain
 from jaxrl.plots.figures import styled, write_figure
-from jaxrl.plots.statistics import Interval
+from jaxrl.plots.statistics import INTERVAL, Interval
 from jaxrl.searches.ranges import Range
 from jaxrl.store.paths import write_whole
 from jaxrl.sweeps.results import Sweep
@@ -33,8 +33,9 @@ class Record(NamedTuple):
 class Search:
     """The winner's `config` and searched `settings`, and its `score` on fresh seeds.
 
-    `score` has a 95% interval, and `final` is the sweep of those seeds. Both are None if there were
-    none. Each of `trials`, best first, has a `number`, `state`, `settings`, `score` and `rounds`.
+    `score` has a 95% bootstrap interval, and `final` is the sweep of those seeds. Both are None if
+    there were none. Each of `trials`, best first, has a `number`, `state`, `settings`, `score` and
+    `rounds`.
     """
 
     config: RunConfig
@@ -51,7 +52,7 @@ class Search:
             seeds = len({x.seed for x in self.final.members})
             lost = sum(x.diverged_at is not None for x in self.final.members)
             value, low, high = self.score
-            margin = f" (95% interval {low:.5g} to {high:.5g})" if math.isfinite(low) else ""
+            margin = f" ({INTERVAL} {low:.5g} to {high:.5g})" if math.isfinite(low) else ""
             figure = f"none, since {lost} of its runs diverged" if lost else f"{value:.5g}{margin}"
             lines.append(f"score on {seeds} fresh seed{'s' * (seeds > 1)}: {figure}")
         return "\n".join(lines)

@@ -33,6 +33,7 @@ class RunInfo:
     init_from: str | None = None
     settings: tuple[str, ...] = ()  # the names that `config.toml` must have
     built_in: bool = False  # A run from before this was stored may be of a user's own "dqn".
+    fingerprints: dict[str, str] = dataclasses.field(default_factory=dict)  # of those in `own`
 
 
 @contextlib.contextmanager
@@ -61,6 +62,7 @@ def write_run(folder: Path, config: RunConfig, info: RunInfo) -> None:
         **spec_to_json(info.spec),
         "built_in": config._is_built_in,
         "own": info.own,
+        "fingerprints": info.fingerprints,
         "init_from": info.init_from,
         "settings": _names(tomllib.loads(to_toml(config))),
     }
@@ -93,7 +95,7 @@ def read_info(folder: Path) -> RunInfo:
     try:
         own, settings = tuple(stored["own"]), tuple(stored.get("settings", ()))
         others = (stored.get("init_from"), settings, stored.get("built_in", False))
-        return RunInfo(spec_from_json(stored), own, *others)
+        return RunInfo(spec_from_json(stored), own, *others, dict(stored.get("fingerprints", {})))
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise _damaged(folder / RECORD, repr(error)) from None
 

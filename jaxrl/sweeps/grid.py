@@ -66,7 +66,7 @@ def _typed(source: Any) -> Iterable[str]:
         x.name: x.default if x.default_factory is dataclasses.MISSING else x.default_factory()
         for x in dataclasses.fields(source)
     }
-    starts = [{}] + [
+    starts: list[dict[str, Any]] = [{}] + [
         {name: known[name].check(x) for name, x in fields.items()}
         for algorithm, fields in map(read_fields, presets().values())
         if algorithm == source.algorithm and fields.keys() <= known.keys()

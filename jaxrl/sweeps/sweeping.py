@@ -29,6 +29,7 @@ from jaxrl.runs import evaluation
 from jaxrl.runs.fitting import fit
 from jaxrl.runs.job import Cadence
 from jaxrl.runs.watching import check_logged, checked_callback
+from jaxrl.store.fingerprints import fingerprints
 from jaxrl.store.folder import RunInfo, hold, read_json
 from jaxrl.store.outcomes import Outcome, read_outcome, write_outcome
 from jaxrl.store.paths import as_folder, write_whole
@@ -91,9 +92,10 @@ def sweep(
             raise ConfigError(f"{name} has no effect on a network with its own heads; leave it out")
     warn_of_inert(first, own, floats_among(first.config, varied))
     outcomes: dict[Path, Outcome] = {}
+    objects = fingerprints(own)
 
     def info(run: Path) -> RunInfo:
-        return RunInfo(runners[run].envs.train.spec, own.names)
+        return RunInfo(runners[run].envs.train.spec, own.names, fingerprints=objects)
 
     def finish(run: Path, end: Policy | DivergedError, metrics: Mapping[str, Any]) -> None:
         if isinstance(end, DivergedError):

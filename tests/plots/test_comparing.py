@@ -1,11 +1,13 @@
 import csv
 import json
+import shutil
 
 import numpy as np
 import pytest
 
 import jaxrl
 from jaxrl.cli import main
+from jaxrl.plots.latex import escaped
 from tests.helpers import python
 from tests.plots.test_plot import legend, write_run
 
@@ -60,12 +62,17 @@ def runs(tmp_path):
 
 
 def test_a_table_worked_on_paper(runs):
-    """Two scores 2 apart have a standard error of 1, and Student's factor is then 12.71."""
-    assert jaxrl.table(runs, normalize=RANGES).splitlines() == [
-        "| Algorithm     | Acrobot-v1          | CartPole-v1        | IQM (normalised score) |",
-        "| ------------- | ------------------- | ------------------ | ---------------------- |",
-        "| ppo gamma=0.5 | -3.00 ± 12.71 (n=2) | 7.00 ± 12.71 (n=2) | 0.700 (0.600 to 0.800) |",
-        "| ppo gamma=0.9 | -7.00 ± 12.71 (n=2) | 3.00 ± 12.71 (n=2) | 0.300 (0.200 to 0.400) |",
+    """A quarter of the resamples of two scores have the lesser twice, and a quarter the greater."""
+    lines = jaxrl.table(runs, normalize=RANGES).splitlines()
+    assert [" ".join(line.split()) for line in lines[:1] + lines[2:]] == [
+        "| Algorithm | Acrobot-v1 | CartPole-v1 | IQM (normalised score) |",
+        "| ppo gamma=0.5 | -3.00 (-4.00 to -2.00) (n=2) | 7.00 (6.00 to 8.00) (n=2) | "
+        "0.700 (0.600 to 0.800) |",
+        "| ppo gamma=0.9 | -7.00 (-8.00 to -6.00) (n=2) | 3.00 (2.00 to 4.00) (n=2) | "
+        "0.300 (0.200 to 0.400) |",
+        "",
+        r"Mean over n seeds of episode\_return in the final evaluation. "
+        "Ranges are 95% bootstrap intervals.",
     ]
 
 
@@ -97,20 +104,22 @@ def test_best_keeps_each_groups_best_setting_and_none_that_diverged(runs):
 
 
 def test_runs_of_unequal_length_are_refused_with_the_fix(runs, capsys):
-    write_run(runs / "long", [0, 3, 9], gamma=0.9, seed=2)
+    write_run(runs / "long", [0, 3, 9], gamma=0.9, seed=2, total_steps=200)
     assert main(["table", str(runs)]) == 2
     (line,) = capsys.readouterr().err.splitlines()
-    assert "differ in length" in line and line.endswith("--until-step 200")
-    assert main(["table", str(runs), "--until-step", "200"]) == 0
-    assert "3.00 ± 2.48 (n=3)" in capsys.readouterr().out
+    assert "differ in length" in line and line.endswith("--metric episode_return --until-step 200")
+    assert main(["table", str(runs), "--until-step", "200"]) == 2
+    assert "no checkpoint or evaluation at step 200" in capsys.readouterr().err
+    assert main(["table", str(runs), *line.split()[-4:]]) == 0
+    assert "3.00 (2.00 to 4.00) (n=3)" in capsys.readouterr().out
 
 
 def test_labels_stay_text(runs):
     labelled = {r"=a_b|c & 5% \x <i>": runs / "CartPole-v1-0.5-0"}
     lines = {x: jaxrl.table(labelled, format=x).splitlines() for x in ("Markdown", "latex", "csv")}
     assert lines["Markdown"][2].startswith(r"| =a\_b\|c \& 5% \\x \<i\> | 6.00 (n=1) ")
-    escaped = r"=a\_b\textbar{}c \& 5\% \textbackslash{}x \textless{}i\textgreater{} & 6.00 (n=1)"
-    assert lines["latex"][4].startswith(escaped)
+    shown = r"=a\_b\textbar{}c \& 5\% \textbackslash{}x \textless{}i\textgreater{} & 6.00 (n=1)"
+    assert lines["latex"][4].startswith(shown)
     assert lines["csv"][1].startswith(r"'=a_b|c & 5% \x <i>,6.0,,,1,")
 
 
@@ -129,3 +138,74 @@ def test_a_scale_comes_from_flags_or_a_file_as_people_type_it(runs, capsys):
     ]:
         with pytest.raises(jaxrl.ConfigError, match=message):
             jaxrl.table(runs, normalize=normalize)
+
+
+def test_a_label_may_hold_what_a_path_does(tmp_path, capsys):
+    run = write_run(tmp_path / "gamma=0.9,seed=0", [1, 2])
+    for label in ("lr=0.1", "PPO w/ noise", "a/b=c"):
+        assert main(["table", f"{label}={run}", str(run), "--format", "csv"]) == 0
+        rows = csv.DictReader(capsys.readouterr().out.splitlines())
+        assert [row["algorithm"] for row in rows] == [label, "ppo"]
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("a--b---c", "a-{}-b-{}-{}-c"),
+        ("\"a\" 'b'", r"\texttt{\char34}a\texttt{\char34} \textquotesingle{}b\textquotesingle{}"),
+        ("!`", r"!\textasciigrave{}"),
+        ("TD(\u03bb) \u03a3\u0391\u03c9", r"TD($\lambda$) $\Sigma$A$\omega$"),
+        ("\u00b5 \u03b2\u2081 \u2264 -1", r"$\mu$ $\beta$\textsubscript{1} $\leq$ $-$1"),
+    ],
+)
+def test_latex_shows_a_label_as_it_was_typed(text, expected):
+    assert escaped(text) == expected
+
+
+def test_a_copy_of_a_run_is_no_further_seed(tmp_path):
+    shutil.copytree(write_run(tmp_path / "run", [1, 2]), tmp_path / "backup")
+    assert "(n=1)" in jaxrl.table(tmp_path)
+    assert legend(jaxrl.plot(tmp_path)) == ["ppo (1 run)"]
+    other = write_run(tmp_path / "other", [1, 3])
+    for show in (jaxrl.table, jaxrl.plot):
+        with pytest.raises(jaxrl.ConfigError, match="same settings and seed, but different logs"):
+            show(tmp_path)
+    assert jaxrl.load_results({"a": tmp_path / "run", "b": other}).labels == ["a", "b"]
+
+
+def test_a_seed_that_is_repeated_on_more_devices_has_its_own_row(tmp_path):
+    write_run(tmp_path / "a", [1, 2])
+    write_run(tmp_path / "b", [1, 3], seed=1, num_devices=2)
+    assert jaxrl.load_results(tmp_path).labels == ["ppo"]
+    write_run(tmp_path / "c", [1, 4], num_devices=2)
+    assert jaxrl.load_results(tmp_path).labels == ["ppo num_devices=1", "ppo num_devices=2"]
+
+
+def test_a_given_label_pools_no_settings(runs):
+    results = jaxrl.load_results({"Ours": runs})
+    assert results.labels == ["Ours gamma=0.5", "Ours gamma=0.9"]
+    assert np.shape(results.scores("Ours gamma=0.5")) == (2, 2)
+    with pytest.raises(jaxrl.ConfigError, match="differ in gamma would share the label"):
+        jaxrl.table({"Ours": runs, "Ours gamma=0.5": runs / "CartPole-v1-0.9-0"})
+
+
+def test_a_run_that_has_not_finished_has_no_score(tmp_path):
+    run = write_run(tmp_path / "run", [1, 2], total_steps=6000)
+    for options in ({}, {"metric": "episode_return"}, {"best": True}, {"until_step": 3000}):
+        with pytest.raises(jaxrl.ConfigError, match="only 200 of its 6,000 steps"):
+            jaxrl.table(run, **options)
+    with pytest.raises(jaxrl.ConfigError, match="only 200 of"):
+        jaxrl.plot(run, profile=True)
+    (note,) = jaxrl.plot(run, aggregate=True).axes[2].texts
+    assert note.get_text().startswith("No final score")
+    assert "2.00 (n=1)" in jaxrl.table(run, until_step=200)
+
+
+def test_a_metric_that_is_lost_early_is_not_scored_there(tmp_path):
+    write_run(tmp_path / "a", [1] * 10, gamma=0.5)
+    write_run(tmp_path / "b", [9] + [np.nan] * 9, gamma=0.9)
+    with pytest.raises(jaxrl.ConfigError, match="b has no finite episode_return in the last tenth"):
+        jaxrl.table(tmp_path, metric="episode_return")
+    assert jaxrl.load_results(tmp_path, metric="episode_return", best=True).labels == [
+        "ppo gamma=0.5"
+    ]

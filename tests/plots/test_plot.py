@@ -14,14 +14,24 @@ from jaxrl.plots import statistics
 STORED = Path(__file__).parents[1] / "runs/stored"
 
 
-def write_run(folder, returns, test=None, **settings):
+def write_run(folder, returns, test=None, score=None, **settings):
+    """A row for each 100 steps. It is evaluated at its end, by default as its last row."""
     folder.mkdir(parents=True)
     shutil.copy(STORED / "format_1_a2c/run.json", folder)
-    (folder / "config.toml").write_text(to_toml(jaxrl.ppo.Config(**settings)))
-    columns = {"step": 100 * (1 + np.arange(len(returns))), "episode_return": returns}
-    columns |= {"test/episode_return": test} if test else {}
-    rows = [columns, *zip(*columns.values(), strict=True)]
-    (folder / "metrics.csv").write_text("".join(",".join(map(str, row)) + "\n" for row in rows))
+    sizes = {"num_envs": 4, "rollout_length": 25, "num_minibatches": 1}
+    sizes["total_steps"] = 100 * max(len(returns), 1)
+    (folder / "config.toml").write_text(to_toml(jaxrl.ppo.Config(**sizes | settings)))
+
+    def write(name, columns):
+        rows = [columns, *zip(*columns.values(), strict=True)]
+        (folder / name).write_text("".join(",".join(map(str, row)) + "\n" for row in rows))
+
+    steps = 100 * (1 + np.arange(len(returns)))
+    tested = {"test/episode_return": test} if test else {}
+    write("metrics.csv", {"step": steps, "episodes": 0 * steps, "episode_return": returns} | tested)
+    finals = {"eval/episode_return": returns[-1:] if score is None else [score]}
+    tested = {"test/eval/episode_return": test[-1:]} if test else {}
+    write("evaluations.csv", {"step": steps[-1:]} | finals | tested)
     return folder
 
 
@@ -50,17 +60,41 @@ def test_the_interval_is_scipys_bootstrap_within_each_task():
         jaxrl.interquartile_mean([1, 2])
 
 
-def test_a_band_is_students_interval():
-    _, low, high = statistics.mean_over_runs(np.array([[1.0], [2], [6], [np.nan]]))
-    expected = scipy.stats.ttest_1samp([1, 2, 6], 0).confidence_interval()
-    assert (low[0], high[0]) == pytest.approx(tuple(expected))
+def test_a_band_is_scipys_bootstrap_of_the_runs_that_have_a_value():
+    values = np.random.default_rng(0).exponential(size=12)
+    runs = np.stack([values, np.where(values > 1, np.nan, values)], 1)
+    for band, seen in zip(np.transpose(statistics.mean_over_runs(runs)), runs.T, strict=True):
+        seen = seen[np.isfinite(seen)]
+        expected = scipy.stats.bootstrap([seen], np.mean, method="percentile", rng=0)
+        assert band == pytest.approx((seen.mean(), *expected.confidence_interval), rel=0.06)
+
+
+@pytest.mark.parametrize("scores", [[130, 260, 500], [0.1] * 3, [500] * 7 + [308], [9, 500]])
+def test_an_interval_stays_within_what_was_seen(scores):
+    value, low, high = statistics.mean_over_runs(np.array(scores))
+    assert min(scores) <= low <= value <= high <= max(scores)
+
+
+def test_one_run_has_no_interval(tmp_path):
+    for found in (
+        jaxrl.interquartile_mean([[1], [2, 3]]),
+        jaxrl.performance_profile([[1]], [0, 2]),
+        jaxrl.probability_of_improvement([[1]], [[0, 2]]),
+        statistics.mean_over_runs(np.ones(1)),
+    ):
+        assert np.isfinite(found.value).all() and np.isnan(found[1:]).all()
+    write_run(tmp_path / "a", [1, 2])
+    assert jaxrl.table(tmp_path).splitlines()[2].split()[3:] == ["2.00", "(n=1)", "|", "2.00", "|"]
+    assert jaxrl.plot(tmp_path, aggregate=True).axes[2].texts[0].get_text() == "2"
+    write_run(tmp_path / "b", [1, 3], seed=1)
+    assert "95% bootstrap interval" in jaxrl.plot(tmp_path).legends[0].get_title().get_text()
 
 
 def test_seeds_of_any_length_share_a_curve_and_settings_do_not(tmp_path):
-    write_run(tmp_path / "a", [1, np.nan, 3, 4], seed=0)
-    live = write_run(tmp_path / "b", [3, 4], seed=1)
+    write_run(tmp_path / "a", [1, np.nan, 3, 4], seed=0, gamma=0.99)
+    live = write_run(tmp_path / "b", [3, 4], seed=1, gamma=0.99, total_steps=400)
     (live / "metrics.csv").write_text((live / "metrics.csv").read_text() + "300")
-    write_run(tmp_path / "deeper/c", [7], gamma=0.5)
+    write_run(tmp_path / "deeper/c", [7], gamma=0.5, total_steps=400)
     write_run(tmp_path / "starting", [])
     with pytest.warns(UserWarning, match="starting has logged nothing yet"):
         figure = jaxrl.plot(tmp_path)
@@ -85,8 +119,9 @@ def test_runs_with_their_own_parts_or_another_start_are_not_pooled(tmp_path):
 @pytest.mark.parametrize("smooth", [1, 20])
 def test_smoothing_leaves_the_final_score(smooth, tmp_path):
     write_run(tmp_path / "run", 5 * np.arange(1, 101))
-    figure = jaxrl.plot(tmp_path, smooth=smooth, aggregate=True)
-    assert figure.axes[2].texts[0].get_text().startswith("478 ")
+    for metric, score in [(None, "500"), ("episode_return", "478")]:
+        figure = jaxrl.plot(tmp_path, smooth=smooth, aggregate=True, metric=metric)
+        assert figure.axes[2].texts[0].get_text() == score
 
 
 def test_procgen_gets_a_grid_with_its_normalised_scores(tmp_path):

@@ -125,5 +125,6 @@ def test_from_two_configs_to_a_table(tmp_path, capsys):
     run(
         f"eval {runs} --num-episodes 3 --max-steps 9999 --env-options max_steps_in_episode=5 --save"
     )
-    rows = run(f"table {runs} --metric score").splitlines()[2:]
-    assert [row.split("|")[2].strip() for row in rows] == ["5.00 ± 0.00 (n=2)"] * 2
+    rows = run(f"table {runs} --metric score").splitlines()[2:-2]
+    assert [row.split("|")[2].strip() for row in rows] == ["5.00 (5.00 to 5.00) (n=2)"] * 2
+    assert "5.00 (5.00" not in run(f"table {runs}")

@@ -1,0 +1,100 @@
+"""Short names that tell a user's objects apart, since a run folder cannot hold them."""
+
+import contextlib
+import dataclasses
+import functools
+import hashlib
+import inspect
+import types
+import zlib
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxrl.core.errors import is_users
+from jaxrl.core.records import UserObjects, is_key
+
+_DEEPEST = 10
+_PLAIN = (bool, int, float, complex, str, bytes, types.NoneType)
+
+
+def fingerprints(own: UserObjects) -> dict[str, str]:
+    """Such as "Maze-3fa2c1d0". The same code and values give the same in any process."""
+    found = {}
+    for part in own.names:
+        x = getattr(own, part)
+        name = getattr(x, "__name__", type(x).__name__).strip("<>")
+        found[part] = f"{name}-{_Digests().of(x, _DEEPEST)[:8]}"
+    return found
+
+
+class _Digests:
+    """Each object is read once, so that shared parts and cycles cost nothing."""
+
+    def __init__(self) -> None:
+        self._seen: dict[int, tuple[Any, str]] = {}  # It holds each, so that no id is used again.
+
+    def of(self, x: Any, depth: int) -> str:
+        if isinstance(x, _PLAIN):
+            return repr(x)
+        if depth and id(x) not in self._seen:
+            self._seen[id(x)] = (x, "")
+            parts = [type(x).__name__]
+            with contextlib.suppress(Exception):  # No object's oddity is a reason not to train.
+                parts = [self.of(part, depth - 1) for part in _parts(x)]
+            text = repr(sorted(parts) if isinstance(x, set | frozenset) else parts)
+            self._seen[id(x)] = (x, hashlib.sha256(text.encode()).hexdigest())
+        return self._seen[id(x)][1] if depth else ""
+
+
+def _parts(x: Any) -> list[Any]:
+    """What makes `x` what it is, without addresses, paths or line numbers."""
+    if isinstance(x, types.ModuleType):
+        return [x.__name__]
+    if isinstance(x, type):
+        return [x.__qualname__, *(y for cls in x.__mro__ for y in _members(cls))]
+    if isinstance(x, types.CodeType):
+        return [x.co_code, *x.co_names, *x.co_consts]
+    if isinstance(x, types.FunctionType):
+        return [x.__code__, x.__defaults__, x.__kwdefaults__, *_read_by(x)]
+    if isinstance(x, types.MethodType):
+        return [x.__func__, x.__self__]
+    if isinstance(x, functools.partial):
+        return [x.func, *x.args, x.keywords]
+    if isinstance(x, Mapping):
+        return [part for pair in x.items() for part in pair]
+    if isinstance(x, list | tuple | set | frozenset):
+        return list(x)
+    if hasattr(type(x), "__array__"):
+        array = np.asarray(jax.random.key_data(x) if is_key(x) else x)
+        data = b"" if array.dtype.hasobject else array.tobytes()
+        return [str(array.shape), zlib.crc32(data)]
+    state = getattr(x, "__dict__", {})
+    if dataclasses.is_dataclass(x):  # Flax numbers its modules in another attribute.
+        state = {field.name: state.get(field.name) for field in dataclasses.fields(x)}
+    return [type(x), *(part for pair in state.items() for part in pair)]
+
+
+def _members(cls: type) -> Iterator[Any]:
+    """Its constants and methods. A library's methods count only by their code."""
+    for name, x in vars(cls).items():
+        x = x.fget if isinstance(x, property) else x
+        if inspect.isfunction(x) and inspect.isfunction(x := inspect.unwrap(x)):
+            is_written = is_users(x.__code__.co_filename) and x.__code__.co_filename != "<string>"
+            yield x if is_written else x.__code__
+        elif isinstance(x, (*_PLAIN, tuple)) and not name.startswith("_"):
+            yield x
+
+
+def _read_by(function: types.FunctionType) -> list[Any]:
+    """Its closure, and the globals that can be settings. Others are mostly logs and caches."""
+    code = function.__code__
+    named = map(function.__globals__.get, code.co_names if is_users(code.co_filename) else ())
+    kinds = (*_PLAIN, tuple, dict, type, types.FunctionType)
+    values = [x for x in named if isinstance(x, kinds) or dataclasses.is_dataclass(x)]
+    for cell in function.__closure__ or ():
+        with contextlib.suppress(ValueError):  # It may be empty.
+            values.append(cell.cell_contents)
+    return values
