@@ -68,7 +68,7 @@ def _parts(x: Any) -> list[Any]:
     if isinstance(x, list | tuple | set | frozenset):
         return list(x)
     if hasattr(type(x), "__array__"):
-        array = np.asarray(jax.random.key_data(x) if is_key(x) else x)
+        array = np.asarray(jax.random.key_data(x) if isinstance(x, jax.Array) and is_key(x) else x)
         data = b"" if array.dtype.hasobject else array.tobytes()
         return [str(array.shape), zlib.crc32(data)]
     state = getattr(x, "__dict__", {})

@@ -214,7 +214,7 @@ def test_any_other_failure_to_write_is_an_error(monkeypatch, capsys):
     def fail(*_):
         raise BrokenPipeError("the environment's pipe")
 
-    monkeypatch.setattr(sys.stdout, "flush", fail)
-    assert main(["list"]) == 1
-    monkeypatch.undo()
+    with monkeypatch.context() as patched:
+        patched.setattr(sys.stdout, "flush", fail)
+        assert main(["list"]) == 1
     assert "the environment's pipe" in capsys.readouterr().err
