@@ -58,7 +58,8 @@ def record(stored: Fields, what: object) -> Fields:
     """The content of a `run.json`."""
     if version_of(stored, what) == FORMAT_VERSION:
         return stored
-    return {"init_from": None, "settings": _ALWAYS_STORED.split(), "built_in": False} | stored
+    unknown = {"init_from": None, "built_in": False, "fingerprints": {}}
+    return unknown | {"settings": _ALWAYS_STORED.split()} | stored
 
 
 def arrays(stored: Fields, what: object, settings: Callable[[], Fields]) -> Fields:
