@@ -23,7 +23,7 @@ _REPLACED = (training.AutoResetWrapper, training.EpisodeWrapper, training.VmapWr
 class Brax(Physics):
     """A Brax environment as an `extend.Env`. One from `envs.create` keeps its length and repeat."""
 
-    _model_name = "sys"
+    _suite, _model_name = "brax", "sys"
 
     def __init__(self, env: envs.Env, **options: Any) -> None:
         env, removed = without(_REPLACED, env, "env")

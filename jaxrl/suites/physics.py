@@ -14,6 +14,7 @@ from jaxrl import extend
 from jaxrl.core.errors import one_line
 from jaxrl.core.settings import checked
 from jaxrl.extend import ConfigError, TimeStep
+from jaxrl.suites.placement import check_local
 from jaxrl.suites.wrapping import swapped
 
 # From a model and a batch of keys: the model with a batch in some arrays, and their axes.
@@ -38,6 +39,7 @@ class Physics(extend.Env):
     """
 
     has_costly_reset = True
+    _suite: str  # its prefix
     _model_name: str  # the attribute of the innermost environment
 
     def __init__(
@@ -53,6 +55,7 @@ class Physics(extend.Env):
         self._length = checked("episode_length", episode_length, **count)  # type: ignore[arg-type]
         self._repeat = checked("action_repeat", action_repeat, **count)  # type: ignore[arg-type]
         self._scale = checked("reward_scale", reward_scale, float, above=0)
+        check_local(env.unwrapped, self._suite)
         self.env, self._randomizer = env, randomizer
         self.time_limit = -(-self._length // self._repeat)
 

@@ -30,7 +30,7 @@ _REPLACED = (wrapper.BraxAutoResetWrapper, training.EpisodeWrapper, training.Vma
 class Playground(Physics):
     """A Playground environment as an `extend.Env`, with the length and repeat of its config."""
 
-    _model_name = "_mjx_model"
+    _suite, _model_name = "playground", "_mjx_model"
 
     def __init__(self, env: MjxEnv, **options: Any) -> None:
         env, removed = without(_REPLACED, env, "env")
