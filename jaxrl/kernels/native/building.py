@@ -22,6 +22,12 @@ TARGETS = ("jaxrl_forward", "jaxrl_backward")
 
 _HERE = Path(__file__).parent
 _FLAGS = ("-std=c++17", "-O3", "-ffp-contract=fast", "-fPIC")
+# For a compiler that is newer than the C++ library of the system, or of conda.
+_OWN_RUNTIME = ("-static-libstdc++", "-static-libgcc", "-Wl,--exclude-libs,ALL")
+
+
+class _LoadError(OSError):
+    """The C++ was compiled, and this process cannot load the result."""
 
 
 @functools.cache
@@ -32,9 +38,14 @@ def is_available() -> bool:
     except (OSError, ValueError, subprocess.CalledProcessError) as error:
         lines = getattr(error, "stderr", "").splitlines()
         cause = next((x for x in lines if "error" in x), one_line(error))
+        advice = f"built ({cause}); install g++ or clang++, and name it in CXX if it is not `c++`"
+        if isinstance(error, _LoadError):
+            advice = (
+                f"loaded ({error}); name in CXX a compiler that is no newer than the system's C++ "
+                "library, or set XDG_CACHE_HOME to a folder from which programs may run"
+            )
         warnings.warn(
-            f"some layers take XLA's slower form, because the native one could not be built "
-            f"({cause}); install g++ or clang++, and name it in CXX if it is not `c++`",
+            f"some layers take XLA's slower form, because the native one could not be {advice}",
             stacklevel=2,
         )
         return False
@@ -44,28 +55,51 @@ def is_available() -> bool:
 
 
 def _library() -> ctypes.CDLL:
-    """A build's name is what went into it, and then a hash of what came out.
-
-    It appears by a rename, so jobs that start together each see a whole one or none.
-    """
     native = "-mcpu=native" if platform.machine() in ("arm64", "aarch64") else "-march=native"
     compiler, *own_flags = shlex.split(os.environ.get("CXX", "").strip() or "c++")
     command = [compiler, *_FLAGS, native, *own_flags]
     # These macros name the compiler and the processor's features. Machines may share a home.
     macros = sorted(_run(*command, "-dM", "-E", "-x", "c++", os.devnull).splitlines())
+    try:
+        return _built(command, macros)
+    except _LoadError:
+        if not Path(_run(*command, "-print-file-name=libstdc++.a").strip()).is_absolute():
+            raise
+        return _built([*command, *_OWN_RUNTIME], macros)
+
+
+def _built(command: list[str], macros: list[str]) -> ctypes.CDLL:
+    """A build's name is what went into it, and then a hash of what came out.
+
+    It appears by a rename, so jobs that start together each see a whole one or none. One that does
+    not load is kept too, since building it again would give the same.
+    """
     sources = [x.read_bytes() for x in sorted(_HERE.iterdir()) if x.suffix in (".h", ".cc")]
     recipe = _hash(repr((command, macros, sources, jaxlib.__version__)).encode())
 
     cache = cache_folder()
     for build in cache.glob(f"{recipe}-*.so") if cache else ():
-        with contextlib.suppress(OSError):  # Loading a damaged library could kill the process.
-            if build.stem == f"{recipe}-{_hash(build.read_bytes())}":
-                return ctypes.CDLL(str(build))
+        if _is_whole(build):
+            return _loaded(build)
     with tempfile.TemporaryDirectory(dir=cache) as folder:
         build = Path(folder, "new.so")
         _run(*command, "-shared", f"-I{jax.ffi.include_dir()}", _HERE / "calls.cc", "-o", build)
         name = f"{recipe}-{_hash(build.read_bytes())}.so"
-        return ctypes.CDLL(str(build.replace((cache or Path(folder)) / name)))
+        return _loaded(build.replace((cache or Path(folder)) / name))
+
+
+def _is_whole(build: Path) -> bool:
+    """Loading a damaged library could kill the process."""
+    with contextlib.suppress(OSError):
+        return build.stem.endswith(f"-{_hash(build.read_bytes())}")
+    return False
+
+
+def _loaded(build: Path) -> ctypes.CDLL:
+    try:
+        return ctypes.CDLL(str(build))
+    except OSError as error:
+        raise _LoadError(str(error)) from error
 
 
 def _run(*command: str | Path) -> str:
