@@ -102,22 +102,22 @@ class OwnEnv(Batched):
             given, declared = jax.tree.map(lambda x: list(x.shape), seen)
             if given != declared:
                 raise ConfigError(f"observations have shapes {given}, but their space {declared}")
-            self.spec = dataclasses.replace(self.spec, privileged=_privileged(env, self.spec))
+            self.spec = with_privileged(self.spec, env.privileged)
         self.has_costly_reset, self.render = env.has_costly_reset, getattr(env, "render", None)
         self._like = self._like[0], self._like[1]._replace(observation=self.spec.observation)
         self.time_limit, self.most_steps = env.time_limit, env.time_limit or math.inf
 
 
-def _privileged(env: Env, spec: Spec) -> tuple[str, ...]:
+def with_privileged(spec: Spec, names: tuple[str, ...]) -> Spec:
     entries = spec.observation if isinstance(spec.observation, dict) else {}
     vectors = [name for name, x in entries.items() if isinstance(x, Box) and len(x.shape) == 1]
-    hidden = set(env.privileged)
+    hidden = set(names)
     if hidden and not (hidden <= set(vectors) and hidden < set(entries)):
         raise ConfigError(
-            f"privileged is {env.privileged!r}, but must be a tuple of some of the vectors in a "
+            f"privileged is {names!r}, but must be a tuple of some of the vectors in a "
             f"dict observation, here {vectors}, and leave the actor something to see"
         )
-    return tuple(sorted(hidden))
+    return dataclasses.replace(spec, privileged=tuple(sorted(hidden)))
 
 
 def _signals(timestep: TimeStep) -> TimeStep:

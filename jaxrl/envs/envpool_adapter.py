@@ -1,24 +1,33 @@
 """envpool's environments: Atari, Procgen, classic control, MuJoCo and others."""
 
 import contextlib
+import math
 import warnings
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
 import numpy as np
+from gymnasium import spaces
 
 from jaxrl.core.errors import ConfigError, one_line, unknown
 from jaxrl.core.machine import usable_cores
 from jaxrl.core.records import TimeStep
-from jaxrl.core.spaces import arranged
+from jaxrl.core.settings import checked
+from jaxrl.core.spaces import ACTION_MASK, arranged
+from jaxrl.envs.allowances import Allowances
+from jaxrl.envs.batched import with_privileged
 from jaxrl.envs.envpool_import import import_envpool, load_procgen
 from jaxrl.envs.envpool_options import checked_options
 from jaxrl.envs.gymnasium_spaces import spec_of
 from jaxrl.envs.hosted import HostEnv, Pool
+from jaxrl.envs.masks import masked_choices
 
 _BYTES_PER_ENV = {"atari": 1_000_000, "procgen": 100_000, "mujoco.gym": 100_000}  # at the least
 _LEAST_BYTES_PER_ENV = 4_000
+
+# The entry of a robot's observation that only its simulator knows.
+_PRIVILEGED = {"mujoco.playground": "privileged_state", "mujoco.mjlab": "critic"}
 
 _FIRE = 1
 # The games in whose own set of actions that number means something else.
@@ -30,7 +39,9 @@ _WITHOUT_FIRE = {
 
 
 class EnvpoolEnv(HostEnv):
-    def __init__(self, name: str, options: Mapping[str, Any], version: int) -> None:
+    def __init__(
+        self, name: str, options: Mapping[str, Any], version: int, allowed: Allowances
+    ) -> None:
         self._envpool, self._name = import_envpool(), name
         entries = self._envpool.registration.registry.specs
         if name not in entries:
@@ -48,7 +59,8 @@ class EnvpoolEnv(HostEnv):
             ) from error
         if defaults["max_num_players"] != 1:
             raise ConfigError(f"env {name!r} has several players; use a game for one")
-        self._options = checked_options(name, self._family, defaults, options)
+        theirs = {option: x for option, x in options.items() if option != "privileged"}
+        self._options = checked_options(name, self._family, defaults, theirs)
         # envpool's own episodic_life idles for up to 30 frames after each life, and drops what
         # they score. `_AtariPool` does that job.
         self._counts_lives = self._options.pop("episodic_life", False)
@@ -58,12 +70,25 @@ class EnvpoolEnv(HostEnv):
         self._fires = bool(version > 1 and has_fire and game.get("use_fire_reset"))
         with warnings.catch_warnings(action="ignore"):  # that it rounds its own bounds
             described = self._envpool.make_spec(name, **self._options)
-            self.spec = spec_of(described.observation_space, described.action_space, version)
+            seen, self._actions = described.observation_space, described.action_space
+        entries = dict(seen) if isinstance(seen, spaces.Dict) else {}
+        mask, actions = entries.get(ACTION_MASK), self._actions
+        self._joint: tuple[int, ...] | None = None
+        if mask is not None and len(mask.shape) > 1 and not allowed.raw_action_mask:
+            # envpool declares several choices as a Box of whole numbers.
+            actions, self._joint = masked_choices(actions.high + 1, mask.shape)
+            seen = entries | {ACTION_MASK: spaces.MultiBinary(math.prod(mask.shape))}
+        usual = tuple(entries.keys() & {_PRIVILEGED.get(self._family)})
+        hidden = options.get("privileged", usual)
+        hidden = checked("env_options.privileged", hidden, tuple, items=(str, ...))
+        self.spec = with_privileged(spec_of(seen, actions, version), hidden)
 
     def open(self, seeds: list[int]) -> Pool:
         shared = (self._start, self.spec, seeds, self.logged)
         if self._family == "atari":
             return _AtariPool(*shared, self._counts_lives, self._fires)
+        if self._joint is not None:
+            return _MaskedPool(*shared, self._joint, self._actions.dtype)
         return (_ProcgenPool if self._family == "procgen" else _Pool)(*shared)
 
     def info_numbers(self) -> list[str]:
@@ -116,6 +141,25 @@ class _Pool(Pool):
 
     def _arrays(self, observation: Any) -> list[np.ndarray]:
         return jax.tree.leaves(arranged(self.spec.observation, observation))
+
+
+class _MaskedPool(_Pool):
+    """An action has several parts, and its mask is flattened. `joint` is as in `masked_choices`."""
+
+    def __init__(
+        self, start: Any, spec: Any, seeds: list[int], logged: Any, joint: Any, dtype: Any
+    ) -> None:
+        super().__init__(start, spec, seeds, logged)
+        self._joint, self._dtype = joint, dtype
+
+    def _step(self, actions: list[np.ndarray]) -> tuple[Any, ...]:
+        (chosen,) = actions
+        parts = np.stack(np.unravel_index(chosen, self._joint), -1) if self._joint else chosen
+        return super()._step([parts.astype(self._dtype)])
+
+    def _arrays(self, observation: Any) -> list[np.ndarray]:
+        mask = observation[ACTION_MASK]
+        return super()._arrays({**observation, ACTION_MASK: mask.reshape(len(mask), -1)})
 
 
 class _AtariPool(_Pool):

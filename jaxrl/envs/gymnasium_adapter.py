@@ -12,8 +12,10 @@ import gymnasium
 import numpy as np
 
 from jaxrl.core.errors import ConfigError, one_line, unknown
+from jaxrl.core.records import TimeStep
 from jaxrl.core.registry import IF_OWN
 from jaxrl.core.spaces import Spec
+from jaxrl.envs.allowances import Allowances, lost_statistics
 from jaxrl.envs.gymnasium_group import Group, exits_as_error, layers, number_in, shared_instance
 from jaxrl.envs.gymnasium_spaces import spec_of
 from jaxrl.envs.hosted import HostEnv, Pool
@@ -22,15 +24,19 @@ from jaxrl.envs.subprocesses import SubprocessGroup, pickled
 _MOST_ENVS = 2**16  # on one host; each is a Python object, and they step one after another
 _SECONDS_TO_PROBE = 5.0
 
-# What a wrapper calls its running statistics, and the setting that keeps such with the policy.
-_STATISTICS = {"obs_rms": "normalize_observations", "return_rms": "normalize_returns"}
+_STATISTICS = ("obs_rms", "return_rms")  # as Gymnasium's wrappers and their copies name them
 
 
 class GymnasiumEnv(HostEnv):
     """`options` go to `gymnasium.make`, or to the user's function."""
 
     def __init__(
-        self, source: Any, options: Mapping[str, Any], num_workers: int, version: int
+        self,
+        source: Any,
+        options: Mapping[str, Any],
+        num_workers: int,
+        version: int,
+        allowed: Allowances,
     ) -> None:
         if not (isinstance(source, str) or callable(source)):
             raise ConfigError(
@@ -38,11 +44,12 @@ class GymnasiumEnv(HostEnv):
                 "builds one environment, such as lambda: gymnasium.make('CartPole-v1')"
             )
         self._build = partial(_maker(source) if isinstance(source, str) else source, **options)
-        self._num_workers = num_workers
+        self._num_workers, self._scores_wrappers = num_workers, allowed.score_wrappers
         self._pickled = pickled(self._build) if num_workers else b""
         with contextlib.closing(sample := self._sample()):
             self.spec = spec_of(sample.observation_space, sample.action_space, version)
-            _warn_of_statistics(sample)
+            if not allowed.allow_running_statistics:
+                _refuse_statistics(sample)
         self._first = sample.unwrapped
 
     def check_count(self, count: int) -> None:
@@ -62,7 +69,7 @@ class GymnasiumEnv(HostEnv):
             group = SubprocessGroup(self._pickled, len(seeds), self._num_workers)
         else:
             group = Group(self._build_rendering if self.render_mode else self._build, len(seeds))
-        return _Pool(group, self.spec, seeds, self.logged)
+        return _Pool(group, self.spec, seeds, self.logged, self._scores_wrappers)
 
     def info_numbers(self) -> list[str] | None:
         """Some are given only at an episode's end, so this plays one at random."""
@@ -103,35 +110,46 @@ class GymnasiumEnv(HostEnv):
 
 
 class _Pool(Pool):
-    def __init__(self, group: Any, spec: Spec, seeds: list[int], logged: tuple[str, ...]) -> None:
+    def __init__(
+        self,
+        group: Any,
+        spec: Spec,
+        seeds: list[int],
+        logged: tuple[str, ...],
+        scores_wrappers: bool,
+    ) -> None:
         super().__init__(group, spec, len(seeds), logged)
-        self._seeds = seeds
+        self._seeds, self._scores_wrappers = seeds, scores_wrappers
 
     def reseed(self, seeds: list[int]) -> None:
         self._seeds = seeds
 
     def _reset(self) -> tuple[list[np.ndarray], Any]:
-        return self.vector.reset(self._seeds), dict.fromkeys(
-            self._logged, np.zeros(len(self._seeds))
-        )
+        self._scores: Any = np.zeros(len(self._seeds))
+        return self.vector.reset(self._seeds), dict.fromkeys(self._logged, self._scores)
 
     def _step(self, actions: list[np.ndarray]) -> tuple[Any, ...]:
         arrays, signals = self.vector.step(actions, self._restarts, self._logged)
-        info = dict(zip(self._logged, signals.T[3:], strict=True))
+        info = dict(zip(self._logged, signals.T[4:], strict=True))
+        self._scores = signals[:, 0 if self._scores_wrappers else 3]
         return arrays, signals[:, 0], signals[:, 1] != 0, signals[:, 2] != 0, info
 
+    def _timestep(
+        self, arrays: Any, reward: Any, terminated: Any, truncated: Any, info: Any
+    ) -> TimeStep:
+        timestep = super()._timestep(arrays, reward, terminated, truncated, info)
+        return timestep._replace(score=self._scores.astype(np.float32))
 
-def _warn_of_statistics(env: gymnasium.Env) -> None:
-    for layer in layers(env):
+
+def _refuse_statistics(env: gymnasium.Env) -> None:
+    for layer in layers(env)[:-1]:
         if not getattr(layer, "update_running_mean", True):
             continue
-        for name in vars(layer).keys() & _STATISTICS:
-            warnings.warn(
-                f"env's {type(layer).__name__} wrapper keeps running statistics, which start "
-                "afresh in evaluation and on resuming, and are not in an export; take it off, and "
-                f"set {_STATISTICS[name]} = true",
-                stacklevel=2,
-            )
+        for name, x in vars(layer).items():
+            if name in _STATISTICS or type(x).__name__ == "RunningMeanStd":
+                is_of_rewards = name.startswith(("ret", "rew"))
+                setting = "normalize_returns" if is_of_rewards else "normalize_observations"
+                raise lost_statistics(type(layer).__name__, setting)
 
 
 def _maker(name: str) -> Callable[..., gymnasium.Env]:

@@ -40,6 +40,7 @@ class Group:
         self._action_space = self.envs[0].action_space
         self._done = _leaves(self._action_space)
         self._spaces = _own_spaces(self.envs)
+        self._paid = [_listen(env) for env in self.envs]
 
     def reset(self, seeds: Sequence[int]) -> Arrays:
         batch = self._blank()
@@ -55,21 +56,24 @@ class Group:
     def step(
         self, actions: Arrays, restarts: np.ndarray, logged: Sequence[str] = ()
     ) -> tuple[Arrays, np.ndarray]:
-        """Observations, and rows of reward, terminated, truncated and, at an end, what is `logged`.
+        """Observations, and rows of reward, terminated, truncated, score and what is `logged`.
 
-        The environments of `restarts` reset instead.
+        The score is the reward from under all wrappers, and what is logged is 0 until an end. The
+        environments of `restarts` reset instead.
         """
-        batch, signals = self._blank(), np.zeros((len(self.envs), 3 + len(logged)))
+        batch, signals = self._blank(), np.zeros((len(self.envs), 4 + len(logged)))
         actions = [_as_member(space, x) for (_, space), x in zip(self._done, actions, strict=True)]
         with exits_as_error():
             for index, env in enumerate(self.envs):
                 if restarts[index]:
                     observation, _ = env.reset()
                 else:
+                    (paid := self._paid[index]).clear()
                     result = env.step(_action(self._action_space, iter(actions), index))
                     observation, signals[index, :3] = result[0], _signals(result)
+                    signals[index, 3] = sum(paid) if paid else signals[index, 0]
                     if logged and signals[index, 1:3].any():
-                        signals[index, 3:] = [_logged(result[4], name) for name in logged]
+                        signals[index, 4:] = [_logged(result[4], name) for name in logged]
                 self._write(batch, index, observation)
         return batch, signals
 
@@ -122,6 +126,29 @@ def layers(env: gymnasium.Env) -> list[gymnasium.Env]:
     return [env, *layers(env.env)] if isinstance(env, gymnasium.Wrapper) else [env]
 
 
+class _Noting:
+    """A `step` that notes its rewards. Unlike a closure, it is copied with its environment."""
+
+    def __init__(self, step: Any) -> None:
+        self._step = step
+        self.paid: list[float] = []
+
+    def __call__(self, *arguments: Any, **options: Any) -> Any:
+        result = self._step(*arguments, **options)
+        # Where a reward has several parts, the wrapper that makes one of them defines the task.
+        with contextlib.suppress(TypeError, ValueError):
+            self.paid.append(_number(result[1]))
+        return result
+
+
+def _listen(env: gymnasium.Env) -> list[float]:
+    """A list that gains each reward of the environment under `env`'s wrappers, if it has any."""
+    noting = _Noting(env.unwrapped.step)
+    if env.unwrapped is not env:
+        vars(env.unwrapped)["step"] = noting
+    return noting.paid
+
+
 def _own_spaces(envs: list[gymnasium.Env]) -> list[list[spaces.Space]]:
     """Each environment's spaces. One that several share, as a class's is, is copied for each."""
     for name in _SPACES:
@@ -164,14 +191,17 @@ def _action(space: Any, arrays: Iterator[np.ndarray], index: int) -> Any:
 def _signals(result: Any) -> tuple[float, bool, bool]:
     try:
         _, reward, terminated, truncated, _ = result
-        reward = reward if isinstance(reward, float | int) else np.asarray(reward).item()
-        return float(reward), bool(terminated), bool(truncated)
+        return _number(reward), bool(terminated), bool(truncated)
     except (TypeError, ValueError):
         raise ConfigError(
             f"env's step returned {result[1:4]!r} after its observation, but must return one "
             "number as the reward, then terminated, truncated and info; sum a reward of several "
             "parts"
         ) from None
+
+
+def _number(reward: Any) -> float:
+    return float(reward if isinstance(reward, float | int) else np.asarray(reward).item())
 
 
 def number_in(info: Any, name: str) -> float | None:

@@ -12,11 +12,14 @@ import numpy as np
 
 from jaxrl.core.errors import ConfigError, one_line, unknown
 from jaxrl.core.settings import checked
+from jaxrl.envs.allowances import Allowances
 from jaxrl.envs.gymnax_adapter import GymnaxEnv, OneGymnax, is_plain
 from jaxrl.envs.gymnax_wrappers import OneWrapped, WrappedEnv
 
 
-def make_gymnax_env(env: Any, options: Mapping[str, Any], version: int) -> GymnaxEnv:
+def make_gymnax_env(
+    env: Any, options: Mapping[str, Any], version: int, allowed: Allowances
+) -> GymnaxEnv:
     """`env` is a gymnax name, a gymnax environment, or the pair that `gymnax.make` returns."""
     # Constructors and spaces make arrays, which must be concrete even inside a user's `jit`.
     with jax.core.eval_context():
@@ -34,7 +37,7 @@ def make_gymnax_env(env: Any, options: Mapping[str, Any], version: int) -> Gymna
         params = env.default_params if params is None else params
         params = _with_options(params, options, arguments)
         if version > 1 and not is_plain(env):
-            return WrappedEnv(OneWrapped(env, params, version), version)
+            return WrappedEnv(OneWrapped(env, params, version, allowed), version)
         return GymnaxEnv(OneGymnax(env, params, version), version)
 
 

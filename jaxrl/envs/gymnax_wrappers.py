@@ -5,6 +5,7 @@ wrappers leave it as the innermost environment made it. So each step is also tak
 the wrappers, around an environment that never ends, and the twin's observation is the final one.
 """
 
+import contextlib
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -15,12 +16,19 @@ from jaxtyping import Array, Bool, PRNGKeyArray, PyTree
 
 from jaxrl.core.errors import ConfigError
 from jaxrl.core.records import TimeStep
+from jaxrl.envs.allowances import Allowances, lost_statistics
 from jaxrl.envs.gymnax_adapter import GymnaxEnv, OneGymnax
 from jaxrl.envs.gymnax_spaces import plain
+from jaxrl.envs.inner_rewards import InnerReward
 from jaxrl.kernels.sparse import select
 
 # `step` calls these on the innermost environment, never on a wrapper.
 _INNER_METHODS = ("step_env", "reset_env", "get_obs", "observe", "is_truncated", "is_terminated")
+_READERS = {
+    "step": lambda x: (x[2], jnp.logical_or(x[3], x[4])),
+    "step_env": lambda x: (x[2], x[3]),
+}
+_SPREADS = ("var", "variance", "std", "m2")  # one of which is beside a running `mean`
 
 
 class _State(NamedTuple):
@@ -36,23 +44,34 @@ class WrappedEnv(GymnaxEnv):
         """A wrapper's state lasts through the episodes that gymnax itself starts."""
         opens, no = last & state.has_restarted, jnp.zeros_like(last)
         stepped = super().step(state, last & ~opens, action, keys, drawn)
-        opened = TimeStep(state.observation, jnp.float32(no), ~no, no, no, info=stepped[1].info)
+        blank = jax.tree.map(jnp.zeros_like, stepped[1])
+        opened = blank._replace(observation=state.observation, first=~no, info=stepped[1].info)
         return select(opens, self._typed(state._replace(has_restarted=no), opened), stepped)
 
 
 class OneWrapped(OneGymnax):
-    def __init__(self, env: Any, params: Any, version: int) -> None:
+    def __init__(self, env: Any, params: Any, version: int, allowed: Allowances) -> None:
         self._calls: set[str] = set()  # that tracing the twin has made on the innermost environment
         self._twin = self._endless(env)
         super().__init__(env, params, version, self._core)
+        self._allowed = allowed
 
     def reset(self, key: PRNGKeyArray) -> tuple[PyTree, TimeStep]:
         state, opened = super().reset(key)
+        if _statistics_in(state) and not self._allowed.allow_running_statistics:
+            own = jax.eval_shape(lambda: self._core.reset(key, self.params)[1])
+            if _statistics_in(state) > _statistics_in(own):
+                settings = "normalize_observations or normalize_returns"
+                raise lost_statistics(f"{type(self.env).__name__}, or one within it,", settings)
         return _State(state, opened.observation, jnp.array(False)), opened
 
     def step(self, state: PyTree, action: Array, key: PRNGKeyArray) -> tuple[PyTree, TimeStep]:
         arguments = (key, state.wrapped, action, self.params)
-        shown, wrapped, reward, terminated, truncated, told = self.env.step(*arguments)
+        inner = InnerReward(
+            self._core, {n: x for n, x in _READERS.items() if hasattr(self._core, n)}
+        )
+        with contextlib.nullcontext() if self._allowed.score_wrappers else inner.listening():
+            shown, wrapped, reward, terminated, truncated, told = self.env.step(*arguments)
         final, _, _, *ends, info = self._twin.step(*arguments)
         # If the twin ends too, the end is a wrapper's, and the environment may still be mid-way.
         is_wrappers = jnp.logical_or(*ends).reshape(())
@@ -60,7 +79,8 @@ class OneWrapped(OneGymnax):
             final = select(is_wrappers, self._reported(info, shown), plain(final))
         timestep = self._timestep(final, reward, terminated, truncated, told)
         timestep = timestep._replace(
-            observation=select(timestep.last, timestep.observation, plain(shown))
+            observation=select(timestep.last, timestep.observation, plain(shown)),
+            score=inner.unless(reward),
         )
         return _State(wrapped, plain(shown), timestep.last & ~is_wrappers), timestep
 
@@ -96,6 +116,16 @@ class OneWrapped(OneGymnax):
 
 def _is_env(x: Any) -> bool:
     return not isinstance(x, type) and all(hasattr(x, n) for n in ("step", "default_params"))
+
+
+def _statistics_in(state: PyTree) -> int:
+    """How many of a state's records hold both a mean and a spread."""
+    paths = {
+        jax.tree_util.keystr(path, simple=True, separator=".").lower()
+        for path, _ in jax.tree.leaves_with_path(state)
+    }
+    starts = (path.removesuffix("mean") for path in paths if path.endswith("mean"))
+    return sum(any(start + name in paths for name in _SPREADS) for start in starts)
 
 
 def _unended(observation: Any, state: Any, reward: Any, _: Any, info: Any) -> tuple[Any, ...]:

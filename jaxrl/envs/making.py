@@ -4,6 +4,7 @@ Each library is imported when it is first needed, because each takes seconds.
 """
 
 import functools
+import inspect
 import sys
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -12,6 +13,7 @@ import jax
 
 from jaxrl.core.errors import ConfigError, blaming, unknown, unknown_info
 from jaxrl.core.registry import SUITES
+from jaxrl.envs.allowances import Allowances
 from jaxrl.envs.batched import Env, OwnEnv
 from jaxrl.envs.gymnax_import import import_gymnax
 from jaxrl.envs.hosted import HostEnv
@@ -31,6 +33,7 @@ def make_env(env: Any, options: Mapping[str, Any], num_workers: int = 0, version
     """
     if isinstance(env, HostEnv):
         return env
+    allowed, options = Allowances.split(options)
     prefix, colon, name = env.partition(":") if isinstance(env, str) else ("", "", "")
     suite = suite_named(prefix) if colon else suite_of(env)
     if colon and suite and suite.names and name not in suite.names():
@@ -43,9 +46,10 @@ def make_env(env: Any, options: Mapping[str, Any], num_workers: int = 0, version
         from jaxrl.envs.gymnasium_adapter import GymnasiumEnv
 
         if not suite:
-            return GymnasiumEnv(name if colon else env, options, num_workers, version)
+            return GymnasiumEnv(name if colon else env, options, num_workers, version, allowed)
         with blaming(f"env {env!r}"):
-            return GymnasiumEnv(functools.partial(suite.make, name), options, num_workers, version)
+            build = functools.partial(suite.make, name)
+            return GymnasiumEnv(build, options, num_workers, version, allowed)
     if num_workers:
         raise ConfigError(
             "num_env_workers starts subprocesses for Gymnasium environments only; leave it out "
@@ -53,7 +57,7 @@ def make_env(env: Any, options: Mapping[str, Any], num_workers: int = 0, version
         )
     items: Any = tuple((name, type(value), value) for name, value in options.items())
     is_plain = all(isinstance(x, str | int | float) for x in (env, *options.values()))
-    return (_make_cached if is_plain else _make)(env, items, version, suite)
+    return (_make_cached if is_plain else _make)(env, items, version, allowed, suite)
 
 
 def with_info(env: Any, names: Iterable[str]) -> Any:
@@ -79,14 +83,18 @@ def _is_for_gymnasium(env: Any) -> bool:
     return callable(env) and not hasattr(env, "default_params")
 
 
-def _make(env: Any, items: Any, version: int, suite: Suite | None = None) -> Any:
+def _make(
+    env: Any, items: Any, version: int, allowed: Allowances, suite: Suite | None = None
+) -> Any:
     options = {name: value for name, _, value in items}
     prefix, _, name = env.partition(":") if isinstance(env, str) and ":" in env else ("", "", "")
     if suite is not None:
+        if allowed.score_wrappers and "score_wrappers" in inspect.signature(suite.make).parameters:
+            options["score_wrappers"] = True
         with blaming(f"env {repr(env) if prefix else type(env).__name__}"), jax.core.eval_context():
             if _is_for_gymnasium(made := suite.make(name if prefix else env, **options)):
                 raise ConfigError("it is not in JAX; register its suite with on_host=True")
-            return _make(made, (), version)
+            return _make(made, (), version, allowed)
     if isinstance(env, Env):
         if options:
             raise ConfigError("env_options cannot reach an Env that is built; pass them to it")
@@ -98,11 +106,11 @@ def _make(env: Any, items: Any, version: int, suite: Suite | None = None) -> Any
     if prefix == "envpool":
         from jaxrl.envs.envpool_adapter import EnvpoolEnv
 
-        return EnvpoolEnv(name, options, version)
+        return EnvpoolEnv(name, options, version, allowed)
     import_gymnax()
     from jaxrl.envs.gymnax_options import make_gymnax_env
 
-    return make_gymnax_env(env, options, version)
+    return make_gymnax_env(env, options, version, allowed)
 
 
 _make_cached = functools.lru_cache(maxsize=32)(_make)

@@ -7,6 +7,7 @@ from jaxrl.core.config import RunConfig
 from jaxrl.core.errors import ConfigError
 from jaxrl.core.records import Context, UserObjects
 from jaxrl.core.spaces import ACTION_MASK
+from jaxrl.envs.allowances import Allowances
 from jaxrl.envs.hosted import HostEnv
 from jaxrl.envs.making import make_env, with_info
 from jaxrl.feeds import Episodes
@@ -59,11 +60,12 @@ def make_envs(config: RunConfig, own: UserObjects) -> Envs:
             "themselves; leave it out"
         )
     has_entry = isinstance(spec.observation, dict) and ACTION_MASK in spec.observation
-    if has_entry and not spec.has_action_mask:
-        warnings.warn(
-            f"env's {ACTION_MASK} is {spec.observation[ACTION_MASK]}, and masks nothing; it needs "
-            f"discrete actions, and one flat entry for each option of {spec.action}",
-            stacklevel=5,
+    is_raw = Allowances.split(config.env_options)[0].raw_action_mask
+    if has_entry and not (spec.has_action_mask or is_raw):
+        raise ConfigError(
+            f"env's {ACTION_MASK} is {spec.observation[ACTION_MASK]}, and would mask nothing; it "
+            f"needs discrete actions, and one flat entry for each option of {spec.action}, or "
+            "another name if it is only an observation"
         )
     test_source = config.test_env if own.test_env is None else own.test_env
     if isinstance(test_source, str) and test_source in ("", "same"):

@@ -1,5 +1,6 @@
 """Jumanji's environments, as `jumanji:NAME`."""
 
+import contextlib
 import warnings
 from typing import Any
 
@@ -13,6 +14,8 @@ from jumanji import wrappers
 
 from jaxrl import extend
 from jaxrl.core.errors import one_line
+from jaxrl.envs.inner_rewards import InnerReward
+from jaxrl.envs.masks import masked_choices
 from jaxrl.extend import ConfigError, TimeStep
 from jaxrl.suites.wrapping import swapped, without
 
@@ -27,11 +30,13 @@ class Jumanji(extend.Env):
     """A Jumanji environment as an `extend.Env`, with dicts in place of its named tuples.
 
     Where one mask covers several parts of an action, they become one choice among all of their
-    combinations, in the order of `np.unravel_index`.
+    combinations, in the order of `np.unravel_index`. With `score_wrappers`, the logs have the
+    reward of the outermost wrapper, and not of the task.
     """
 
-    def __init__(self, env: jumanji.Environment) -> None:
+    def __init__(self, env: jumanji.Environment, *, score_wrappers: bool = False) -> None:
         self.env, _ = without(_REPLACED, env, "_env")
+        self._looks_inside = self.env is not self.env.unwrapped and not score_wrappers
         self.time_limit = int(getattr(self.env, "time_limit", 0))
         _, first = jax.eval_shape(self.env.reset, jax.random.PRNGKey(0))
         if first.reward.shape:
@@ -51,7 +56,9 @@ class Jumanji(extend.Env):
     def step(self, state: PyTree, action: Array, key: PRNGKeyArray) -> tuple[PyTree, TimeStep]:
         action = jnp.stack(jnp.unravel_index(action, self._joint)) if self._joint else action
         action = action.astype(self.env.action_spec.dtype)
-        new, after = self.env.step(jax.tree.map(lambda x: x, state), action)
+        inner = InnerReward(self.env.unwrapped, {"step": lambda x: (x[1].reward, x[1].last())})
+        with inner.listening() if self._looks_inside else contextlib.nullcontext():
+            new, after = self.env.step(jax.tree.map(lambda x: x, state), action)
         # Most tasks call their time limit a termination. The same step with no limit tells them
         # apart, and XLA works out only once what the two have in common.
         unlimited = after
@@ -60,8 +67,8 @@ class Jumanji(extend.Env):
                 _, unlimited = self.env.step(state, action)
         terminated = unlimited.last() & (unlimited.discount == 0)
         info = {name: x for name, x in (after.extras or {}).items() if jnp.shape(x) == ()}
-        seen = _plain(after.observation)
-        return new, TimeStep(seen, after.reward, False, terminated, after.last(), info=info)
+        signals = (after.reward, False, terminated, after.last(), inner.unless(after.reward))
+        return new, TimeStep(_plain(after.observation), *signals, info=info)
 
     def render(self, state: PyTree) -> np.ndarray:
         import matplotlib.pyplot as plt
@@ -86,9 +93,7 @@ def _action_space(spec: Any, mask: Any) -> tuple[spaces.Space, tuple[int, ...]]:
         return spaces.Discrete(int(sizes)), ()
     if mask is None:
         return spaces.MultiDiscrete(sizes), ()
-    if mask.shape == tuple(sizes.tolist()):
-        return spaces.Discrete(mask.size), mask.shape
-    return spaces.MultiDiscrete(np.full(spec.shape, mask.shape[-1])), ()  # a row for each agent
+    return masked_choices(sizes, mask.shape)
 
 
 def _plain(observation: Any) -> PyTree:
@@ -104,15 +109,15 @@ def _space(x: Any) -> spaces.Space:
     return spaces.Box(-np.inf, np.inf, x.shape)
 
 
-def make(env: Any, **options: Any) -> Jumanji:
+def make(env: Any, score_wrappers: bool = False, **options: Any) -> Jumanji:
     if not isinstance(env, str):
         if options:
             raise ConfigError(
                 "env_options cannot reach an environment that is built; pass them to it"
             )
-        return Jumanji(env)
+        return Jumanji(env, score_wrappers=score_wrappers)
     try:
-        return Jumanji(jumanji.make(env, **options))
+        return Jumanji(jumanji.make(env, **options), score_wrappers=score_wrappers)
     except OSError as error:
         raise ConfigError(
             f"its levels could not be downloaded ({one_line(error)}); run this once with a network"

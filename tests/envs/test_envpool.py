@@ -2,6 +2,8 @@ import contextlib
 import ctypes
 import importlib.util
 import itertools
+import sys
+import types
 
 import jax
 import numpy as np
@@ -166,6 +168,7 @@ def test_what_is_missing_comes_with_its_install_command(monkeypatch):
     def fail(*_):
         raise OSError("libGL.so.1: cannot open shared object file")
 
+    monkeypatch.setitem(sys.modules, "envpool.procgen", types.SimpleNamespace())  # as without Qt
     monkeypatch.setattr(ctypes, "CDLL", fail)
     with pytest.raises(jaxrl.ConfigError, match=r"libGL.*apt-get install libgl1"):
         envpool_import.load_procgen.__wrapped__()
@@ -182,3 +185,43 @@ def test_threads_follow_the_cores_that_the_process_may_use(options, threads, mon
     pool = make_env("envpool:CartPole-v1", options).open(list(range(8)))
     assert pool.vector.config["num_threads"] == threads
     pool.close()
+
+
+@pytest.fixture
+def _without_trials(monkeypatch):
+    """Trying an environment in a subprocess takes seconds."""
+    monkeypatch.setattr("jaxrl.envs.envpool_options._try_in_subprocess", lambda *_: None)
+
+
+@pytest.mark.usefixtures("_without_trials")
+@pytest.mark.parametrize(("name", "sizes"), [("Tetris-v0", [40]), ("Cleaner-v0", [4, 4, 4])])
+def test_a_mask_over_several_parts_of_an_action_is_applied(name, sizes):
+    env = make_env(f"envpool:{name}", {})
+    assert env.spec.has_action_mask
+    assert list(getattr(env.spec.action, "sizes", [env.spec.action.size])) == sizes
+    raw = make_env(f"envpool:{name}", {"raw_action_mask": True})
+    with contextlib.closing(env.open([0])) as pool, contextlib.closing(raw.open([0])) as theirs:
+        ours, expected = pool.reset(), theirs.reset()
+        for _ in range(3):
+            mask = expected.observation["action_mask"][0]
+            assert_same(ours.observation["action_mask"][0], mask.ravel())
+            if len(sizes) == 1:
+                chosen, parts = np.flatnonzero(mask)[-1], np.argwhere(mask)[-1]
+            else:
+                chosen = parts = mask.argmax(1)
+            ours, expected = pool.step(np.int32([chosen])), theirs.step(np.int32([parts]))
+            assert_same(ours.observation["grid"], expected.observation["grid"])
+            assert not ours.last.any()  # as it is after an illegal move
+
+
+@pytest.mark.usefixtures("_without_trials")
+def test_a_robots_actor_does_not_see_what_is_privileged():
+    name = "envpool:Go1JoystickFlatTerrain-v1"
+    assert list(make_env(name, {}).spec.public.observation) == ["state"]
+    assert make_env(name, {"privileged": []}).spec.privileged == ()
+
+
+def test_procgen_asks_for_no_qt_where_envpool_brings_its_own(monkeypatch):
+    monkeypatch.setitem(sys.modules, "envpool.procgen", types.SimpleNamespace(ProcgenEnvSpec=1))
+    monkeypatch.setattr(ctypes, "CDLL", lambda *_: pytest.fail("Qt 5 was asked for"))
+    envpool_import.load_procgen.__wrapped__()

@@ -73,7 +73,7 @@ def test_one_shared_instance_is_refused_wherever_two_are_needed():
     [("NormalizeObservation", "normalize_observations"), ("NormalizeReward", "normalize_returns")],
 )
 def test_a_wrapper_with_statistics_is_named_with_its_setting(wrapper, setting):
-    with pytest.warns(UserWarning, match=f"{wrapper} wrapper.*set {setting} = true"):
+    with pytest.raises(jaxrl.ConfigError, match=f"{wrapper} keeps running.*set {setting} = true"):
         make_env(lambda: gymnasium.Wrapper(getattr(gymnasium.wrappers, wrapper)(Toy())), {})
 
 

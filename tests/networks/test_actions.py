@@ -100,6 +100,8 @@ def test_gymnasium_gets_allowed_actions_of_its_own_space(space, size):
     assert (result.metrics["episode_return"] > 1).all()
 
 
-def test_a_mask_that_cannot_apply_is_pointed_out():
-    with pytest.warns(UserWarning, match="masks nothing.*one flat entry for each option"):
-        jaxrl.a2c.make_train({}, env=lambda: Doors(gymnasium.spaces.Discrete(3), 2))
+def test_a_mask_that_cannot_apply_is_refused():
+    env = {"env": lambda: Doors(gymnasium.spaces.Discrete(3), 2)}
+    with pytest.raises(jaxrl.ConfigError, match=r"mask nothing.*one flat entry for each option"):
+        jaxrl.a2c.make_train({}, **env)
+    jaxrl.a2c.make_train({"env_options": {"raw_action_mask": True}}, **env)

@@ -11,6 +11,7 @@ import gymnasium
 import numpy as np
 
 from jaxrl.core.errors import missing_extra
+from jaxrl.envs.allowances import Allowances
 from jaxrl.envs.gymnasium_adapter import GymnasiumEnv
 
 
@@ -22,7 +23,8 @@ def make_minigrid_env(
     max_steps, seed = world.maze_options(name, options)
     if importlib.util.find_spec("minigrid") is None:
         raise missing_extra("a minigrid: env", "minigrid")
-    env = GymnasiumEnv(partial(WholeMaze, name, max_steps, seed), {}, num_workers, version)
+    build = partial(WholeMaze, name, max_steps, seed)
+    env = GymnasiumEnv(build, {}, num_workers, version, Allowances())
     env.spec = cells.maze_spec(*env.spec.observation["grid"].shape[:2])
     env.time_limit = max_steps
     return env
