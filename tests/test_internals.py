@@ -3,6 +3,7 @@
 `pyproject.toml` bounds each of them. Run this before raising a bound.
 """
 
+import inspect
 import tomllib
 from pathlib import Path
 
@@ -18,11 +19,13 @@ from jaxrl.envs import envpool_adapter, envpool_import, gymnax_adapter
 from jaxrl.store import checkpoints, orbax_use
 
 
-@pytest.mark.parametrize("library", ["jax", "gymnax", "orbax-checkpoint", "envpool", "optuna"])
+@pytest.mark.parametrize(
+    "library", ["jax", "gymnax", "orbax-checkpoint", "envpool", "optuna", "mujoco-mjx"]
+)
 def test_it_has_an_upper_bound(library):
     project = tomllib.loads((Path(__file__).parents[1] / "pyproject.toml").read_text())["project"]
     extras = project["optional-dependencies"]
-    listed = project["dependencies"] + extras["envpool"] + extras["tune"]
+    listed = project["dependencies"] + extras["envpool"] + extras["tune"] + extras["brax"]
     assert "<" in next(x for x in listed if x.startswith(f"{library}>="))
 
 
@@ -50,6 +53,14 @@ def test_envpool():
     entries = envpool_import.import_envpool().registration.registry.specs.values()
     assert set(envpool_adapter._BYTES_PER_ENV) < {x[0].removeprefix("envpool.") for x in entries}
     assert {x[2].get("task") for x in entries} > envpool_adapter._WITHOUT_FIRE
+
+
+def test_mjx():
+    from mujoco.mjx._src import io
+
+    assert list(inspect.signature(io._resolve_impl_and_device).parameters) == ["impl", "device"]
+    names = list(inspect.signature(io._make_data_warp).parameters)
+    assert names[:4] == ["m", "device", "naconmax", "naccdmax"]
 
 
 def test_orbax(tmp_path):

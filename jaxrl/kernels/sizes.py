@@ -1,4 +1,4 @@
-"""How much work to give a device at once, and which simulator.
+"""How much work to give a device at once, and which simulator it can run.
 
 A shape cannot wait for lowering, so these follow the devices that JAX would run on.
 """
@@ -39,6 +39,6 @@ def runs_at_once(count: int) -> int:
     return _RUNS_PER_CORE if is_for_cpu() else count
 
 
-def physics_backend() -> str:
-    """Which of MJX's two implementations suits the device."""
-    return "warp" if jax.default_backend() == "gpu" else "jax"
+def can_run_warp() -> bool:
+    """Whether MJX's Warp implementation runs on the device. JAX calls AMD's cards "gpu" too."""
+    return jax.default_backend() == "cpu" or "cuda" in jax.devices()[0].client.platform_version

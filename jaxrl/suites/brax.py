@@ -11,12 +11,11 @@ from brax.io import image
 
 from jaxrl import extend
 from jaxrl.core.errors import unknown
-from jaxrl.suites.physics import Physics
+from jaxrl.suites.physics import OPTIONS, Physics
 from jaxrl.suites.wrapping import without
 
 __all__ = ["Brax"]
 
-_OURS = ("episode_length", "action_repeat", "reward_scale", "randomizer")
 _REPLACED = (training.AutoResetWrapper, training.EpisodeWrapper, training.VmapWrapper)
 
 
@@ -28,6 +27,7 @@ class Brax(Physics):
     def __init__(self, env: envs.Env, **options: Any) -> None:
         env, removed = without(_REPLACED, env, "env")
         for x in (x for x in removed if isinstance(x, training.EpisodeWrapper)):
+            self._had_counter = True
             options = {
                 "episode_length": x.episode_length,
                 "action_repeat": x.action_repeat,
@@ -40,16 +40,16 @@ class Brax(Physics):
         return np.asarray(image.render_array(system, own.pipeline_state, camera=camera))
 
 
-def make(env: Any, **options: Any) -> Brax:
-    theirs = {name: options.pop(name) for name in list(options) if name not in _OURS}
+def make(env: Any, score_wrappers: bool = False, **options: Any) -> Brax:
+    theirs = {name: options.pop(name) for name in list(options) if name not in OPTIONS}
     known = inspect.signature(envs._envs[env]).parameters if isinstance(env, str) else {}
     for name in sorted(theirs.keys() - known - {"n_frames"}):
-        raise unknown("env_options entry", name, [*_OURS, *known])
+        raise unknown("env_options entry", name, [*OPTIONS, *known])
     if isinstance(env, str):
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Brax System")  # which says to use Playground
             env = envs.get_environment(env, **theirs)
-    return Brax(env, **options)
+    return Brax(env, score_wrappers=score_wrappers, **options)
 
 
 extend.register_suite("brax", make, names=lambda: envs._envs)

@@ -1,5 +1,6 @@
 """One of two hosts, each with one device. Run by `test_hosts.py`."""
 
+import hashlib
 import json
 import sys
 from pathlib import Path
@@ -23,6 +24,12 @@ RUNS = {
 }
 
 
+def digest(policy):
+    weights = np.concatenate([np.ravel(x) for x in jax.tree.leaves(policy)])
+    assert np.isfinite(weights).all()
+    return hashlib.sha256(weights.tobytes()).hexdigest()
+
+
 def refusal(folder):
     """Of a task that was built before jaxrl could tell MJX which device is this host's."""
     from mujoco_playground import registry
@@ -34,19 +41,18 @@ def refusal(folder):
         return str(error)
 
 
-def main(coordinator, index, folder, names):
+def main(coordinator, index, folder):
     cluster.join(coordinator, 2, index)
     seen = {"refusal": refusal(folder)}
-    for env in names:
-        name, options = RUNS[env]
+    for env, (name, options) in RUNS.items():
         config = getattr(jaxrl, name).Config(env=env, env_options=options, **SETTINGS[name])
         result = jaxrl.fit(config, folder / env.partition(":")[0], progress=False)
         seen[env] = {
-            "weights": [x.tolist() for x in jax.tree.leaves(result.policy)],
+            "weights": digest(result.policy),
             "episodes": int(np.sum(result.metrics["episodes"])),
         }
     print(json.dumps(seen))
 
 
 if __name__ == "__main__":
-    main(sys.argv[1], int(sys.argv[2]), Path(sys.argv[3]), sys.argv[4:])
+    main(sys.argv[1], int(sys.argv[2]), Path(sys.argv[3]))

@@ -2,20 +2,17 @@
 
 import json
 
-import jax
-import numpy as np
 import pytest
 
 import jaxrl
-from tests.helpers import assert_same
 from tests.runs.test_hosts import two_hosts
-from tests.suites.pod import RUNS
+from tests.suites.pod import RUNS, digest
 
 
 @pytest.mark.slow
 def test_each_suite_and_a_replay_buffer_train_on_two_hosts(tmp_path):
     def arguments(coordinator, index):
-        return ["tests.suites.pod", coordinator, index, tmp_path / str(index), *RUNS]
+        return ["tests.suites.pod", coordinator, index, tmp_path / str(index)]
 
     with two_hosts(arguments) as processes:
         outputs = [process.communicate(timeout=900)[0] for process in processes]
@@ -26,7 +23,6 @@ def test_each_suite_and_a_replay_buffer_train_on_two_hosts(tmp_path):
     assert "import jaxrl.suites.playground before" in second.pop("refusal")
     assert first == second
     for env in RUNS:
-        weights = jax.tree.leaves(jaxrl.load_policy(tmp_path / "0" / env.partition(":")[0]))
-        assert_same(weights, [np.float32(x) for x in first[env]["weights"]])
-        assert all(np.isfinite(x).all() for x in weights)
+        saved = jaxrl.load_policy(tmp_path / "0" / env.partition(":")[0])
+        assert digest(saved) == first[env]["weights"]
         assert first[env]["episodes"] >= 4  # of which one host plays about half

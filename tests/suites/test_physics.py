@@ -154,3 +154,73 @@ def test_an_actor_must_have_something_to_see():
     env.privileged = ("state", "privileged_state")
     with pytest.raises(jaxrl.ConfigError, match="leave the actor something to see"):
         make_env(env, {})
+
+
+class Reader(Faller):
+    """Pays the step count that it finds, and starts that entry itself if it `declares` it."""
+
+    def __init__(self, declares=False):
+        super().__init__()
+        self.declares = declares
+
+    def reset(self, key):
+        state = super().reset(key)
+        return state.replace(reward=jnp.zeros(()), info={"steps": 0.0} if self.declares else {})
+
+    def step(self, state, action):
+        info = state.info
+        return state.replace(reward=info["steps"] + info["truncation"] + info["episode_done"])
+
+
+def episode(env, steps, **options):
+    """The first timesteps of one environment."""
+    one = make_env(env, options)._one
+    step = lambda state, _: one.step(state, jnp.zeros(1), KEY)  # noqa: E731
+    return jax.jit(lambda: jax.lax.scan(step, one.reset(KEY)[0], length=steps)[1])()
+
+
+@pytest.mark.parametrize(
+    ("env", "rewards"),
+    [
+        (training.EpisodeWrapper(Reader(), 3, 1), [0, 1, 2]),
+        (training.EpisodeWrapper(Reader(declares=True), 6, 2), [0, 4, 8]),
+        (Reader(), [0, 1, 2]),
+    ],
+    ids=["wrapped", "repeated", "bare"],
+)
+def test_a_task_reads_the_step_count_that_its_wrapper_would_keep(env, rewards):
+    assert episode(env, 3).reward.tolist() == rewards
+
+
+def test_a_task_that_reads_what_is_not_kept_is_refused():
+    class Nostalgic(Faller):
+        def step(self, state, action):
+            return state.replace(obs=state.info["first_obs"])
+
+    with pytest.raises(jaxrl.ConfigError, match=r"info\['first_obs'\].*keep that entry"):
+        make_env(training.wrap(Nostalgic()), {})
+
+
+@pytest.mark.parametrize("is_read", [False, True])
+def test_a_tasks_own_time_out_bootstraps_when_asked(is_read):
+    class Timed(Faller):
+        def step(self, state, action):
+            state = super().step(state, action)
+            return state.replace(info={"time_out": state.done})
+
+    seen = episode(Timed(2), 2, bootstrap_on_timeout=is_read)
+    assert seen.truncated.tolist() == [False, is_read]
+    assert seen.terminated.tolist() == [False, not is_read]
+    with pytest.raises(jaxrl.ConfigError, match=r"sets no info\['time_out'\]"):
+        make_env(Faller(), {"bootstrap_on_timeout": True})
+
+
+@pytest.mark.parametrize(("is_outer", "scores"), [(False, [3, 7]), (True, [30, 70])])
+def test_a_wrappers_reward_is_learned_from_and_the_tasks_is_reported(is_outer, scores):
+    class Generous(envs.Wrapper):
+        def step(self, state, action):
+            state = self.env.step(state, action)
+            return state.replace(reward=10 * state.reward)
+
+    seen = episode(Generous(Faller()), 2, action_repeat=2, score_wrappers=is_outer)
+    assert (seen.reward.tolist(), seen.score.tolist()) == ([30, 70], scores)
