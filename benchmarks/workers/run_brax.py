@@ -30,7 +30,7 @@ times = [time.perf_counter()]
 if suite == "brax":
     env, wrap = envs.get_environment(name), envs.training.wrap
 else:
-    impl = "warp" if jax.default_backend() == "gpu" else "jax"
+    impl = settings["env_options"].get("impl", "jax")
     env, wrap = registry.load(name, None, {"impl": impl}), wrapper.wrap_for_brax_training
 
 

@@ -10,6 +10,7 @@ from typing import Any, ClassVar, Self
 from jaxrl.core.errors import ConfigError, unknown
 from jaxrl.core.settings import setting, settings_of
 
+ENV_VERSION = 3
 MAX_INT32 = 2**31 - 1
 TRACED = "_traced"  # An instance's attribute that names the settings whose values are traced.
 
@@ -50,10 +51,10 @@ class RunConfig:
         "each afresh."
     )
     env_version: int = setting(
-        2,
-        "How spaces, wrappers and episode ends are read. Only a stored run needs 1.",
+        ENV_VERSION,
+        "How spaces, wrappers and episode ends are read. Only a stored run needs an earlier one.",
         at_least=1,
-        at_most=2,
+        at_most=ENV_VERSION,
     )
     timeout_is_terminal: bool = setting(
         False, "Treat a time limit as a termination, as older code does."

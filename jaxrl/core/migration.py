@@ -24,6 +24,9 @@ gamma normalize_returns shared_network entropy_coef"""
 # What a run did while there was no such setting. Add one here when you change its default.
 _BEFORE_THE_SETTING = {"env_version": 1, "normalize_rewards": False}
 
+# Tasks whose own clocks kept these lengths, whatever the run's `episode_length` was.
+_OWN_CLOCKS = {"playground:AlohaHandOver": 250, "playground:PandaPickCubeCartesian": 200}
+
 _EPSILON = 1e-8  # Version 1 added it to a variance each time that it took the root.
 
 
@@ -48,6 +51,9 @@ def config(stored: Fields, what: object) -> tuple[Fields, Fields]:
         return fields, {}
     if fields.get("num_atoms") == 1:
         fields.pop("value_range", None)
+    options, clock = fields["env_options"], _OWN_CLOCKS.get(fields.get("env", ""))
+    if clock and "episode_length" in options:
+        fields["env_options"] = options | {"clock_length": clock}
     return fields, _BEFORE_THE_SETTING | {
         "normalize_pixels": fields.get("normalize_observations", False),
         "clip_rewards": fields.get("normalize_returns", False),

@@ -11,6 +11,7 @@ import numpy as np
 from jax import lax
 
 from jaxrl.core.bounds import gaussian_frame, representable
+from jaxrl.core.config import ENV_VERSION
 from jaxrl.core.errors import ConfigError
 
 
@@ -189,7 +190,7 @@ class Spec:
 
     observation: Any
     action: Space
-    version: int = dataclasses.field(default=2, compare=False, repr=False)  # as in `env_version`
+    version: int = dataclasses.field(default=ENV_VERSION, compare=False, repr=False)
     privileged: tuple[str, ...] = dataclasses.field(default=(), repr=False)  # only critics see them
 
     @property

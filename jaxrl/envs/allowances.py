@@ -13,9 +13,9 @@ class Allowances(NamedTuple):
     raw_action_mask: bool = False  # A mask that does not fit the actions is only an observation.
 
     @classmethod
-    def split(cls, options: Mapping[str, Any]) -> tuple[Self, dict[str, Any]]:
-        """These, and the options that are the environment's own."""
-        ours = [checked(f"env_options.{x}", options.get(x, False), bool) for x in cls._fields]
+    def split(cls, options: Mapping[str, Any], version: int) -> tuple[Self, dict[str, Any]]:
+        """These, and the options that are the environment's own. `version` is `env_version`."""
+        ours = [checked(f"env_options.{x}", options.get(x, version < 3), bool) for x in cls._fields]
         return cls(*ours), {name: x for name, x in options.items() if name not in cls._fields}
 
 

@@ -79,7 +79,7 @@ class EnvpoolEnv(HostEnv):
             actions, self._joint = masked_choices(actions.high + 1, mask.shape)
             seen = entries | {ACTION_MASK: spaces.MultiBinary(math.prod(mask.shape))}
         usual = tuple(entries.keys() & {_PRIVILEGED.get(self._family)})
-        hidden = options.get("privileged", usual)
+        hidden = options.get("privileged", usual if version > 2 else ())
         hidden = checked("env_options.privileged", hidden, tuple, items=(str, ...))
         self.spec = with_privileged(spec_of(seen, actions, version), hidden)
 

@@ -11,6 +11,7 @@ from typing import Any
 
 import jax
 
+from jaxrl.core.config import ENV_VERSION
 from jaxrl.core.errors import ConfigError, blaming, unknown, unknown_info
 from jaxrl.core.registry import SUITES
 from jaxrl.envs.allowances import Allowances
@@ -26,14 +27,14 @@ def is_on_host(name: str) -> bool:
     return suite.on_host if suite else prefix in ("envpool", "gymnasium", "minigrid")
 
 
-def make_env(env: Any, options: Mapping[str, Any], num_workers: int = 0, version: int = 2) -> Any:
+def make_env(env: Any, options: Mapping[str, Any], num_workers: int = 0, version: int = ENV_VERSION) -> Any:
     """Adapt a name or a user's environment, to a `CompiledEnv` or a `HostEnv`.
 
     A name with the same plain options gives the same object, so that JAX reuses its programs.
     """
     if isinstance(env, HostEnv):
         return env
-    allowed, options = Allowances.split(options)
+    allowed, options = Allowances.split(options, version)
     prefix, colon, name = env.partition(":") if isinstance(env, str) else ("", "", "")
     suite = suite_named(prefix) if colon else suite_of(env)
     if colon and suite and suite.names and name not in suite.names():
@@ -88,6 +89,8 @@ def _make(
 ) -> Any:
     options = {name: value for name, _, value in items}
     prefix, _, name = env.partition(":") if isinstance(env, str) and ":" in env else ("", "", "")
+    if prefix == "playground" and version < 3 and jax.default_backend() == "gpu":
+        options = {"impl": "warp", "contacts_per_world": 0} | options
     if suite is not None:
         if allowed.score_wrappers and "score_wrappers" in inspect.signature(suite.make).parameters:
             options["score_wrappers"] = True

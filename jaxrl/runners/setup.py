@@ -60,7 +60,7 @@ def make_envs(config: RunConfig, own: UserObjects) -> Envs:
             "themselves; leave it out"
         )
     has_entry = isinstance(spec.observation, dict) and ACTION_MASK in spec.observation
-    is_raw = Allowances.split(config.env_options)[0].raw_action_mask
+    is_raw = Allowances.split(config.env_options, config.env_version)[0].raw_action_mask
     if has_entry and not (spec.has_action_mask or is_raw):
         raise ConfigError(
             f"env's {ACTION_MASK} is {spec.observation[ACTION_MASK]}, and would mask nothing; it "

@@ -22,7 +22,7 @@ from jaxrl.store.paths import as_folder
 
 PARAMS = "state.learner.params"
 
-_NETWORK_SETTINGS = {"shared_network", "env_version"} | settings_of(NetworkConfig).keys() - {
+_NETWORK_SETTINGS = {"shared_network", "squash_actions"} | settings_of(NetworkConfig).keys() - {
     *("compute_dtype", "microbatch_size", *settings_of(RunConfig))
 }
 
@@ -61,17 +61,17 @@ def starting_params(source: Path, config: RunConfig, info: RunInfo) -> Arrays:
         shared = _NETWORK_SETTINGS.intersection(vars(old), vars(config))
         differing = (name for name in sorted(shared) if getattr(old, name) != getattr(config, name))
         changes = [f"{name} = {getattr(old, name)!r}" for name in differing]
+        if (old.env_version == 1) != (config.env_version == 1):  # which reads spaces otherwise
+            changes.append(f"env_version = {old.env_version}")
         if not old_info.spec.has_shapes_of(info.spec):
             changes.append(f"an env with {old_info.spec}")
         if ("network" in old_info.own) != ("network" in info.own):
             changes.append("its own network" if "network" in old_info.own else "a built-in one")
         if changes:
             raise ConfigError(f"{source} has {', '.join(changes)}; give this run the same")
-        return {
-            name: x
-            for name, x in read_checkpoint(source, "latest").items()
-            if name.startswith(PARAMS)
-        }
+        latest = read_checkpoint(source, "latest").items()
+        no_unit = {f"{PARAMS}.reward_unit": np.zeros((), np.float32)}  # if it scaled no rewards
+        return no_unit | {name: x for name, x in latest if name.startswith(PARAMS)}
     except ConfigError as error:
         raise ConfigError(f"init_from: {error}") from error.__cause__
 

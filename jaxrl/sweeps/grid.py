@@ -68,7 +68,7 @@ def _typed(source: Any) -> Iterable[str]:
     }
     starts: list[dict[str, Any]] = [{}] + [
         {name: known[name].check(x) for name, x in fields.items()}
-        for algorithm, fields in map(read_fields, presets().values())
+        for algorithm, fields, _ in map(read_fields, presets().values())
         if algorithm == source.algorithm and fields.keys() <= known.keys()
     ]
     changes = (
