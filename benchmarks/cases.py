@@ -4,6 +4,8 @@ import math
 import os
 from typing import Any, NamedTuple
 
+import published
+
 
 class Entrant(NamedTuple):
     label: str
@@ -84,7 +86,27 @@ TINY = {
 MANY = {"num_envs": 4096, "rollout_length": 32, "resets_per_rollout": 1}
 FEW = {"num_envs": 64, "total_steps": 10_240}
 
+
+def to_score(task: str, preset: str, score: float, every: int) -> Case:
+    """The time to `score`, evaluated `every` so many steps, with each library's own settings."""
+    goal = {"preset": preset, "score": score, "every": every}
+    rejax, zoo = (goal | {"published": x[task]} for x in (published.REJAX, published.ZOO))
+    entrants = (
+        Entrant("jaxrl", "solve", changes=goal),
+        Entrant("rejax", "rejax_solve", "rejax", rejax),
+        Entrant("sb3", "sb3_solve", "sb3", zoo, "stable_baselines3"),
+        Entrant("sbx", "sb3_solve", "sbx", zoo, "sbx"),
+    )
+    return Case(preset, 0, entrants)
+
+
 SUITES = {
+    "solve": {
+        "solve-cartpole": to_score("cartpole", "ppo/cartpole", 475, 4096),
+        "solve-acrobot": to_score("acrobot", "ppo/acrobot", -100, 4096),
+        "solve-pendulum": to_score("pendulum", "sac/pendulum", -200, 500),
+        "solve-breakout": to_score("breakout", "ppo/breakout", 10, 32_768),
+    },
     "compiled": {
         "ppo-cartpole": Case("ppo/cartpole", 76_800, (JAXRL, REJAX, SB3)),
         "ppo-cartpole-16": Case("ppo/cartpole", 51_200, (JAXRL, REJAX), seeds=16),

@@ -11,7 +11,13 @@ ROOT = Path(__file__).parent / ".peers"
 REQUIREMENTS = {
     # Rejax does not run on newer gymnax or JAX.
     "rejax": ["rejax==0.1.3", "gymnax==0.0.9", "jax==0.6.2"],
-    "sbx": ["sbx-rl==0.28.0", "stable-baselines3==2.9.2", "torch==2.13.0", "gymnasium[mujoco]"],
+    "sbx": [
+        "sbx-rl==0.28.0",
+        "stable-baselines3==2.9.2",
+        "torch==2.13.0",
+        "gymnasium[mujoco]",
+        "minatar==1.0.15",
+    ],
     "sb3": [
         "stable-baselines3==2.9.2",
         "torch==2.13.0",

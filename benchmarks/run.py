@@ -12,16 +12,19 @@ import os
 import platform
 import subprocess
 import sys
+import tempfile
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
 from cases import CASES, SUITES, Case, Entrant
 from peers import python_for
-from report import hidden_by_lag, table
+from report import hidden_by_lag, tables
 
 HERE = Path(__file__).parent
 FORMAT_VERSION = 1
+_REPEATS = {"gpu": 1, "solve": 5}
 _UNMEASURED = {"compile_seconds": None, "peak_mib": None, "returns": []}
 
 
@@ -29,9 +32,11 @@ def settings_for(case: Case, steps: int | None) -> dict[str, Any]:
     """The preset's every setting, with a whole number of updates so that all libraries agree."""
     import jaxrl
 
-    # The libraries normalise returns in different ways, which would not be the same work.
-    is_on = getattr(jaxrl.load_config(case.preset), "normalize_returns", False)
-    changes = case.changes | ({"normalize_returns": False} if is_on else {})
+    # The libraries scale rewards in different ways, which would not be the same work.
+    preset, scalers = jaxrl.load_config(case.preset), ("normalize_returns", "normalize_rewards")
+    changes = case.changes | {name: False for name in scalers if hasattr(preset, name)}
+    if "normalize_rewards" in changes or preset.env.endswith("-MinAtar"):
+        changes["normalize_observations"] = False
     config = jaxrl.load_config(case.preset, **changes, **({"total_steps": steps} if steps else {}))
     whole = min(config.last_step, config.total_steps)
     return dataclasses.asdict(config) | {"algorithm": config.algorithm, "total_steps": whole}
@@ -72,12 +77,15 @@ def measure(
     python: str, who: Entrant, case: Case, settings: dict[str, Any], repeat: int
 ) -> dict[str, Any]:
     seeds = range(repeat * case.seeds, (repeat + 1) * case.seeds)
-    job = {"settings": settings | who.changes, "seeds": list(seeds), "variant": who.variant}
     # A cached program would hide the compile time.
     environment = os.environ | {"JAX_ENABLE_COMPILATION_CACHE": "false"}
     environment |= {"JAXRL_KERNELS": "accelerator"} if case.rehearsal else {}
-    command = [python, str(HERE / "workers" / f"run_{who.worker}.py"), json.dumps(job)]
-    done = subprocess.run(command, env=environment, capture_output=True, text=True)
+    with tempfile.TemporaryDirectory() as folder:
+        own = who.changes
+        own = own | {"folder": folder, "started_at": time.time()} if "score" in own else own
+        job = {"settings": settings | own, "seeds": list(seeds), "variant": who.variant}
+        command = [python, str(HERE / "workers" / f"run_{who.worker}.py"), json.dumps(job)]
+        done = subprocess.run(command, env=environment, capture_output=True, text=True)
     if done.returncode:
         sys.exit(f"{who.label} failed:\n{done.stderr}")
     return json.loads(done.stdout.splitlines()[-1])
@@ -119,7 +127,9 @@ def main() -> None:
         default=["compiled"],
         help="suites or cases [compiled]",
     )
-    parser.add_argument("--repeats", type=positive, help="each with new seeds [2, or 1 for gpu]")
+    parser.add_argument(
+        "--repeats", type=positive, help="each with new seeds [2; 1 for gpu, 5 for solve]"
+    )
     length = parser.add_mutually_exclusive_group()
     length.add_argument("--full", action="store_true", help="train for each preset's whole length")
     length.add_argument("--steps", type=positive, help="train for this many steps per seed")
@@ -150,7 +160,7 @@ def main() -> None:
 
     runs: list[dict[str, Any]] = []
     results = {"format_version": FORMAT_VERSION, "hardware": hardware(), "settings": settings}
-    repeats = args.repeats or (1 if cases.keys() <= SUITES["gpu"].keys() else 2)
+    repeats = args.repeats or max(_REPEATS.get(name.partition("-")[0], 2) for name in cases)
     args.output.parent.mkdir(parents=True, exist_ok=True)
     for repeat in range(repeats):
         for name, case in cases.items():
@@ -165,7 +175,7 @@ def main() -> None:
                 for label, speed in rivals.items():
                     runs.append(which | _UNMEASURED | {"library": label, "steps_per_second": speed})
                 args.output.write_text(json.dumps(results | {"runs": runs}, indent=2) + "\n")
-    print(table(runs))
+    print(tables(runs))
     if any(case.rehearsal for case in cases.values()):
         print("\nWith no accelerator, the gpu cases were a rehearsal; their speeds mean nothing")
     for name in sorted(settings.keys() & {"lag", "split"}):

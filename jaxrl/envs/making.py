@@ -27,7 +27,9 @@ def is_on_host(name: str) -> bool:
     return suite.on_host if suite else prefix in ("envpool", "gymnasium", "minigrid")
 
 
-def make_env(env: Any, options: Mapping[str, Any], num_workers: int = 0, version: int = ENV_VERSION) -> Any:
+def make_env(
+    env: Any, options: Mapping[str, Any], num_workers: int = 0, version: int = ENV_VERSION
+) -> Any:
     """Adapt a name or a user's environment, to a `CompiledEnv` or a `HostEnv`.
 
     A name with the same plain options gives the same object, so that JAX reuses its programs.
