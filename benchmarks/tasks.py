@@ -16,8 +16,10 @@ class Battery(extend.Env):
     """Trade a day's electricity, in kWh, kW and money. Power is cheap at 6:00 and dear at 18:00."""
 
     observation_space = spaces.Dict(
-        charge=spaces.Box(0, 1000, (1,)), price=spaces.Box(0, 300, (1,)), hour=spaces.Box(0, 24, (1,))
-    )  # fmt: skip
+        charge=spaces.Box(0, 1000, (1,)),
+        price=spaces.Box(0, 300, (1,)),
+        hour=spaces.Box(0, 24, (1,)),
+    )
     action_space = spaces.Box(-250, 250, (1,))
     time_limit = 24
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import jaxrl
-from benchmarks.report import table
+from benchmarks.report import tables
 from jaxrl.core.registry import ALGORITHMS
 from tests.helpers import python
 
@@ -92,7 +92,22 @@ def test_speed_ups_are_ratios_within_a_repeat():
     shared = {"case": "c", "compile_seconds": None, "peak_mib": 1, "returns": [5]}
     speeds = [("jaxrl", 100), ("peer", 50), ("jaxrl", 60), ("peer", 10)]
     runs = [shared | {"library": name, "steps_per_second": speed} for name, speed in speeds]
-    assert "4.0 (2.0 to 6.0)" in table(runs).splitlines()[-1]
+    assert "4.0 (2.0 to 6.0)" in tables(runs).splitlines()[-1]
+
+
+def test_a_seed_that_misses_its_score_counts_as_a_failure():
+    seconds = {"jaxrl": [2, 4, None], "peer": [10, 12, 14], "other": [1, None, None]}
+    runs = [
+        {"case": "c", "library": name, "seconds_to_score": x, "steps": 1}
+        for name, each in seconds.items()
+        for x in each
+    ]
+    rows = [[x.strip() for x in row.split("|")[3:6]] for row in tables(runs).splitlines()[2:]]
+    assert rows == [
+        ["4.0", "-", "2.0, 4.0, failed"],
+        ["12.0", "3.00", "10.0, 12.0, 14.0"],
+        ["failed", "-", "1.0, failed, failed"],
+    ]
 
 
 @pytest.mark.slow

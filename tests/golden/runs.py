@@ -29,7 +29,16 @@ class OwnConfig(extend.Config):
 
 SHARED = {"num_envs": 4, "rollout_length": 16, "total_steps": 192, "learning_rate": 0.01}
 SHARED |= {"hidden_sizes": (8,), "recurrent_size": 8}
-NORMALISED = {"normalize_observations": True, "normalize_returns": True}
+SHARED |= {"normalize_observations": False, "normalize_returns": False}
+NORMALISED = {"normalize_observations": True, "normalize_returns": True, "clip_rewards": True}
+# The settings that the runs were recorded with, where the defaults are others.
+RECORDED = {
+    "a2c": {"optimizer": "adam", "gae_lambda": 1.0, "entropy_coef": 0.0},
+    "ppo": {"num_epochs": 4, "value_clip_range": 0.2, "gae_lambda": 0.95, "entropy_coef": 0.01},
+    "reinforce": {"shared_network": True, "standardize_returns": True, "baseline": False},
+    "amigo": {"optimizer": "rmsprop", "optimizer_eps": 0.01, "curriculum_threshold": -0.5}
+    | {"teacher_learning_rate": 2e-3, "teacher_entropy_coef": 0.05},
+}
 TEACHING = {"teacher_batch_size": 4, "goal_queue_size": 16, "curriculum_batches": 1}
 TEACHING |= {"env_options": {"max_steps_in_episode": 6}}
 
@@ -42,7 +51,6 @@ def _runs():
             envs = {"compiled": "grid:KeyCorridorS3R1", "host": "minigrid:KeyCorridorS3R1"}
         for runner, env in envs.items():
             fields = {"algorithm": name, "env": env} | (TEACHING if name == "amigo" else {})
-            fields |= {"optimizer": "adam"} if name == "a2c" else {}  # the first release's default
             fields |= {"chunk_length": 4} if name == "reinforce" else {}
             runs[f"{name}-{runner}"] = fields | ({} if name == "amigo" else NORMALISED)
             core = "lstm" if runner == "compiled" else "gru"
@@ -59,7 +67,7 @@ def _runs():
     runs["amigo-devices"] = runs["amigo-compiled"] | {"num_devices": 2, "frame_stack": 2}
     runs["amigo-restart"] = runs["amigo-compiled"] | {"restart_episode": True, "inner_goals": True}
     runs["ppo-devices"] = runs["ppo-compiled"] | {"num_devices": 2, "test_env": "same"}
-    return {name: SHARED | fields for name, fields in runs.items()}
+    return {name: SHARED | RECORDED.get(x["algorithm"], {}) | x for name, x in runs.items()}
 
 
 RUNS = _runs()
@@ -72,7 +80,7 @@ def train(name):
     result = module.make_train(config)(jax.random.key(0))
     arrays = {
         jax.tree_util.keystr(path, simple=True, separator="."): np.ravel(x)
-        for path, x in jax.tree.leaves_with_path(result.policy.params)
+        for path, x in jax.tree.leaves_with_path(result.policy.params._replace(reward_unit=None))
     }
     sampled = {path: x[:: -(-x.size // ENTRIES_PER_ARRAY)] for path, x in arrays.items()}
     return sampled | {key: np.asarray(result.metrics[key]) for key in ("episodes", "loss")}

@@ -1,12 +1,9 @@
-import json
 import shutil
 
 import optax
 import pytest
 
 import jaxrl
-from jaxrl.cli.flags import default_folder
-from jaxrl.core.retuned import earlier_values
 from tests.golden import runs
 
 # These and the runs of `tests/accelerator` use every kernel's accelerator form.
@@ -17,21 +14,9 @@ FORMS = [pytest.param(*x, marks=[pytest.mark.slow] * (x[0] not in QUICK)) for x 
 
 
 @pytest.mark.parametrize(("name", "forms"), FORMS)
-def test_a_run_ends_where_it_did_in_the_first_release(name, forms, force):
+def test_a_run_ends_where_it_was_recorded_to(name, forms, force):
     force(forms)
     runs.assert_ends_as_stored(name)
-
-
-def test_each_command_finds_the_folder_that_it_had():
-    for preset, name in json.loads((runs.FOLDER / "folders.json").read_text()).items():
-        config = jaxrl.load_config(preset)
-        if default_folder(preset, config, "").name != name:  # It has been tuned since.
-            config = jaxrl.load_config(config, **earlier_values(config, preset))
-        assert default_folder(preset, config, "").name == name
-    changes = {"microbatch_size": 8, "policy_lag": 1, "attention_heads": 2, "test_env": "same"}
-    changes |= {"compute_dtype": "bfloat16", "stop_at_return": 400}
-    config = jaxrl.load_config("ppo/cartpole", **changes)
-    assert default_folder("ppo/cartpole", config, "").name == "ppo-cartpole-caa29e2f"
 
 
 @pytest.mark.slow

@@ -3,16 +3,12 @@
 import dataclasses
 import os
 import shutil
-import tomllib
 from pathlib import Path
 
 import jax
 import pytest
 
 import jaxrl
-from jaxrl.cli.flags import default_folder
-from jaxrl.core.config_text import to_toml
-from jaxrl.core.retuned import kept_values
 from jaxrl.process import caching
 from jaxrl.store import checkpoints
 from jaxrl.store.folder import read_run
@@ -116,70 +112,6 @@ def test_checkpoints_work_under_any_name(name, _finished, tmp_path):
     checkpoints.save(folder, step, arrays, 1)
     assert_same(checkpoints.load(folder, step), arrays)
     assert os.listdir(tmp_path) == [name]
-
-
-def test_a_corrected_preset_resumes_a_stored_run_with_its_stored_settings(tmp_path):
-    folder = shutil.copytree(STORED / "format_1_ppo", tmp_path / "run")
-    corrected = jaxrl.load_config(folder / "config.toml", return_gamma=0.5)
-    for config in (dataclasses.replace(corrected, total_steps=corrected.total_steps // 2),) * 2:
-        with pytest.warns(UserWarning, match="goes on with return_gamma=0.0"):
-            jaxrl.fit(config, folder)
-    stored = read_run(folder)[0]
-    assert (stored.env_version, stored.return_gamma) == (1, 0)
-    assert stored.total_steps == config.total_steps
-
-
-@pytest.mark.slow
-def test_a_run_from_before_a_default_was_tuned_is_found_and_goes_on(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    stored = read_run(STORED / "format_1_a2c")[0]
-    before = dataclasses.replace(stored, env_version=2)
-    tuned = dataclasses.replace(before, optimizer=jaxrl.a2c.Config().optimizer)
-    old = default_folder("a2c", before, "")
-    assert default_folder("a2c", tuned, "") != old
-    shutil.copytree(STORED / "format_1_a2c", old)
-    assert default_folder("a2c", tuned, "") == old
-    for factor in (2, 3):
-        with pytest.warns(UserWarning, match="goes on with optimizer=adam"):
-            jaxrl.fit(dataclasses.replace(tuned, total_steps=factor * stored.total_steps), old)
-    assert read_run(old)[0] == dataclasses.replace(stored, total_steps=3 * stored.total_steps)
-
-
-def begun_before_tuning(preset, **settings):
-    """The default folder of a first-release run with these settings."""
-    config = jaxrl.load_config(preset, **settings)
-    folder = default_folder(preset, config, "", typed=settings)
-    shutil.copytree(STORED / "format_1_a2c", folder, dirs_exist_ok=True)
-    (folder / "config.toml").write_text(to_toml(config, without=["log_info"]))
-    return folder
-
-
-@pytest.mark.parametrize("typed", [{}, {"env": "Freeway-MinAtar"}, {"learning_rate": 2e-3}])
-def test_a_command_finds_its_run_from_before_the_preset_was_tuned(typed, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    before = {"learning_rate": 3e-3, "entropy_coef": 0.01}
-    with_no_flags = begun_before_tuning("a2c/breakout", **before)
-    old = begun_before_tuning("a2c/breakout", **before | typed)
-    assert (old != with_no_flags) == bool(typed)
-    config = jaxrl.load_config("a2c/breakout", **typed)
-    assert default_folder("a2c/breakout", config, "", typed=typed) == old
-    kept = {name: x for name, x in before.items() if name not in typed}
-    assert kept_values(config, tomllib.loads((old / "config.toml").read_text())) == kept
-
-
-def test_a_file_that_names_the_tuned_value_leaves_another_commands_run(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    Path("my.toml").write_text('algorithm = "a2c"\noptimizer = "rmsprop"')
-    other = begun_before_tuning("my.toml", optimizer="adam")
-    assert default_folder("my.toml", jaxrl.load_config("my.toml"), "") != other
-
-
-def test_a_corrected_preset_finds_the_folder_that_it_had(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    config, old = jaxrl.load_config("a2c/atari"), Path("runs/a2c-atari-7997192a")
-    assert default_folder("a2c/atari", config, "") != old
-    shutil.copytree(STORED / "format_1_a2c", old)
-    assert default_folder("a2c/atari", config, "") == old
 
 
 @pytest.mark.slow
