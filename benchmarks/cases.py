@@ -56,7 +56,7 @@ CONTINUOUS = (JAXRL, SBX, REJAX, SB3_REPLAY)
 MUJOCO = (Entrant("jaxrl", "host"), SBX)
 BUFFERS = (Entrant("1,000,000 steps", "buffers"),)
 # What every peer can do too.
-PLAIN_DQN = {"rollout_length": 1, "num_batches": 1, "n_step": 1, "double": False}
+PLAIN_DQN = {"rollout_length": 1, "num_batches": 1, "n_step": 1, "double": False, "dueling": False}
 FLAT = {"network": "mlp", "hidden_sizes": (64, 64)}
 EARLY = {"warm_up_steps": 128}
 WIDE = EARLY | {"hidden_sizes": (256, 256), "critic_sizes": (256, 256), "batch_size": 256}

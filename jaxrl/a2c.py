@@ -19,9 +19,9 @@ class Config(extend.ActorCriticConfig):
     algorithm = "a2c"
 
     num_envs: int = 8
-    rollout_length: int = 64
+    rollout_length: int = 16
     optimizer: str = "rmsprop"
-    learning_rate: float = 3e-3
+    learning_rate: float = 2e-3
     entropy_coef: float = 0.0
     normalize_returns: bool = True
     gae_lambda: float = setting(

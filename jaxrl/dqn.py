@@ -33,6 +33,7 @@ class Config(
     total_steps: int = 200_000
     rollout_length: int = 1
     batch_size: int = 64
+    n_step: int = 3
     activation: str = "relu"
     max_grad_norm: float = 10.0
     normalize_rewards: bool = True
@@ -44,8 +45,8 @@ class Config(
         "Make the loss linear beyond an error of 1, which undervalues rare rewards.",
         applies={"num_atoms": [1]},
     )
-    double: bool = setting(False, "Let the network pick the action that its target values.")
-    dueling: bool = setting(False, "Add a stream for the state's own value.")
+    double: bool = setting(True, "Let the network pick the action that its target values.")
+    dueling: bool = setting(True, "Add a stream for the state's own value.")
     noisy: bool = setting(False, "Explore by learned noise on the head's weights.")
     head_sizes: tuple[int, ...] = setting(
         (), "Widths of the dense layers in each stream of the head.", at_least=1, at_most=2**24

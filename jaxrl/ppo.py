@@ -24,6 +24,8 @@ class Config(extend.MinibatchConfig, extend.ActorCriticConfig):
 
     algorithm = "ppo"
 
+    num_epochs: int = 8
+    learning_rate: float = 1.5e-3
     normalize_returns: bool = True
     gae_lambda: float = setting(
         0.95, "0 is the one-step TD error, 1 the whole rollout's return.", at_least=0, at_most=1

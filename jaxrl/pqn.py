@@ -29,18 +29,18 @@ class Config(
     algorithm = "pqn"
 
     num_envs: int = 32
-    rollout_length: int = 32
+    rollout_length: int = 16
     num_minibatches: int = 8
     activation: str = "normed_relu"
     optimizer: str = "radam"
     optimizer_eps: float = 1e-8
-    learning_rate: float = 5e-4
+    learning_rate: float = 3e-3
     max_grad_norm: float = 10.0
     normalize_returns: bool = True
     q_lambda: float = setting(
-        0.65, "0 is one-step Q-learning, 1 the whole rollout's return.", at_least=0, at_most=1
+        0.8, "0 is one-step Q-learning, 1 the whole rollout's return.", at_least=0, at_most=1
     )
-    reward_scale: float = setting(1.0, "A factor on the rewards that are learned from.", above=0)
+    reward_scale: float = setting(4.0, "A factor on the rewards that are learned from.", above=0)
 
 
 def loss(

@@ -25,6 +25,7 @@ class Config(extend.EpisodeConfig, extend.ActorCriticConfig):
         False, "It changes nothing, as REINFORCE never bootstraps.", applies={"algorithm": []}
     )
     optimizer_eps: float = 1e-8
+    learning_rate: float = 2e-3
     max_grad_norm: float = float("inf")
     entropy_coef: float = 0.0
     normalize_returns: bool = True

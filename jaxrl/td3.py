@@ -24,7 +24,7 @@ class Config(extend.CriticConfig):
 
     normalize_rewards: bool = True
     policy_delay: int = 2
-    exploration_noise: float = setting(0.1, "Deviation of the noise on actions.", at_least=0)
+    exploration_noise: float = setting(0.2, "Deviation of the noise on actions.", at_least=0)
     noise_spread: float = setting(
         0.0, "Each episode's deviation is less by up to this share.", at_least=0, at_most=1
     )

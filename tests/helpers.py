@@ -19,6 +19,8 @@ from jaxrl.runners import streams
 from jaxrl.runners.setup import make_envs, make_runner
 
 KEY = jax.random.key(0)
+# For comparing with a formula of the raw observations and rewards.
+RAW = {"normalize_observations": False, "normalize_returns": False}
 
 
 @struct.dataclass

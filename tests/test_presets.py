@@ -144,6 +144,7 @@ def test_procgen_has_the_published_settings(preset, steps, num_envs, levels):
         "max_grad_norm": 0.5,
         "normalize_advantages": True,
         "normalize_returns": True,
+        "clip_rewards": True,
         "normalize_observations": False,
     }
     fields = dataclasses.asdict(jaxrl.load_config(f"ppo/procgen_{preset}"))

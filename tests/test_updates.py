@@ -10,9 +10,9 @@ import rlax
 
 import jaxrl
 from jaxrl.learning.minibatches import permutations
-from tests.helpers import KEY, Constant, assert_close, collect, runner_of, small
+from tests.helpers import KEY, RAW, Constant, assert_close, collect, runner_of, small
 
-SHARED = {
+SHARED = RAW | {
     "env_options": {"max_steps_in_episode": 14},
     "rollout_length": 32,
     "gamma": 0.9,

@@ -122,7 +122,7 @@ class CriticConfig(AtomsConfig, ReplayConfig, OptimizerConfig, TorsoConfig):
     hidden_sizes: tuple[int, ...] = (256, 256)
     activation: str = "relu"
     optimizer_eps: float = 1e-8
-    learning_rate: float = 3e-4
+    learning_rate: float = 1e-3
     anneal_learning_rate: bool = False
     max_grad_norm: float = float("inf")
 

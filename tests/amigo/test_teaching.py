@@ -81,7 +81,8 @@ def test_the_loss_is_a_clipped_policy_gradient_with_a_baseline(weights):
     blank = jax.tree.map(np.zeros_like, weights)
     blank["baseline"]["bias"] += 0.2
     goals = lessons_of(1, log_prob=np.log([1 / 18, 2 / 9])).goal  # ratios of 2, clipped, and 1/2
-    config, advantages = jaxrl.amigo.Config(), np.array([1 * (0.7 - 0.2), 0.5 * (-0.3 - 0.2)])
+    config = jaxrl.amigo.Config(teacher_entropy_coef=0.05)
+    advantages = np.array([1 * (0.7 - 0.2), 0.5 * (-0.3 - 0.2)])
 
     def loss(weights):
         rows = jax.tree.map(lambda x: x[None], (goals, jnp.array([0.7, -0.3])))

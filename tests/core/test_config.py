@@ -97,7 +97,7 @@ def test_files_read_alike_however_they_were_saved(tmp_path, data):
         (TOML.encode("latin-1"), "line 2, is not UTF-8"),
         (b"gamma = 0.9", "algorithm is missing"),
         (b'algorithm = "pppo"', "did you mean 'ppo'"),
-        (b'algorithm = "ppo"\nformat_version = 2', "upgrade jaxrl"),
+        (b'algorithm = "ppo"\nformat_version = 3', "upgrade jaxrl"),
         (b"#" * 1_000_001, "over 1 MB"),
     ],
     ids=["syntax", "encoding", "no algorithm", "algorithm", "version", "size"],

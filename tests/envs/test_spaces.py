@@ -19,16 +19,16 @@ from jaxrl.networks import MLP
 from jaxrl.networks.heads import _limited
 from jaxrl.networks.policy import encode
 from tests.envs.toys import LEARN, reward_per_step, toy, train
-from tests.helpers import KEY, Constant, Target, assert_close, small
+from tests.helpers import KEY, RAW, Constant, Target, assert_close, small
 
 
-def untrained(env, network=None, version=2, **settings):
+def untrained(env, network=None, version=3, **settings):
     spec = make_env(env, {}, 0, version).spec
-    algorithm = small(jaxrl.a2c, **settings)._build(Context(spec, network))
+    algorithm = small(jaxrl.a2c, **RAW | settings)._build(Context(spec, network))
     return algorithm.actor.policy(jax.jit(algorithm.init)(KEY).params)
 
 
-def as_an_mlp_sees(space, x, version=2):
+def as_an_mlp_sees(space, x, version=3):
     spec = make_env(toy(observation_space=space), {}, 0, version).spec
     return MLP(()).apply({}, encode(spec, jnp.asarray(x)[None]))[0].tolist()
 
@@ -75,7 +75,7 @@ def test_whole_numbers_past_32_bits_do_not_wrap_around():
 )
 def test_the_normaliser_zeroes_a_constant_and_leaves_bits(space, x, largest):
     env = toy(observation_space=space, show=lambda self: x)
-    policy = train(env, Largest(), 2, rollout_length=128, normalize_observations=True).policy
+    policy = train(env, Largest(), 2, rollout_length=128, normalize_returns=False).policy
     assert policy.value(x, ()) == largest
 
 

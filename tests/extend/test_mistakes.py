@@ -59,7 +59,7 @@ def acting(change):
         (learning(lambda state, metrics: (state, {})), "need a mean named 'loss'"),
         (learning(lambda state, x: (state, x | {"episode_return": 0})), "none named .*_return"),
         (learning(lambda state, x: (state, x | {"q": jnp.ones(3)})), r"metric 'q' is \(3,\)"),
-        (learning(lambda state, x: (state._replace(return_statistics=1.0), x)), "was None and"),
+        (learning(lambda state, x: (state._replace(return_statistics=None), x)), "becomes None"),
         (learning(lambda state, x: jnp.ones(2) + jnp.ones(3)), r"mistakes.py:\d+: .*incompatible"),
         (acting(lambda action, *others: (action[None], *others)), "the act of .* shapes"),
         (acting(lambda action, carry, extras: (action, (), extras)), "carry.* was float32"),
@@ -158,7 +158,11 @@ def test_a_failing_import(name, text, message, tmp_path, capsys, monkeypatch):
         (small(jaxrl.a2c, recurrent_size=9), {}, "recurrent_size .* since recurrent = none"),
         (small(jaxrl.a2c, attention_heads=9), {}, "attention_heads .* since network = mlp"),
         (small(jaxrl.a2c, learning_rate=9), {"optimizer": optax.sgd(1)}, "your own optimizer"),
-        (jaxrl.reinforce.Config(value_coef=9), {}, "value_coef .* since baseline = false"),
+        (
+            jaxrl.reinforce.Config(value_coef=9, baseline=False),
+            {},
+            "value_coef .* baseline = false",
+        ),
         (jaxrl.reinforce.Config(timeout_is_terminal=True), {}, "since algorithm = reinforce"),
     ],
 )

@@ -15,6 +15,7 @@ from tests.helpers import KEY, collect, runner_of, small
 
 # The factor on rewards, and the factor and the offset in deviations of an observation.
 UNITS = np.float32([[1e-3, 1e-7, 0], [1e3, 1e7, 300], [1, 1e-7, -300]])
+NARROW = {"total_steps": 3000, "hidden_sizes": (16,), "critic_sizes": (32, 32), "batch_size": 64}
 SHORT = {
     "a2c": {"total_steps": 8000},
     "ppo": {"total_steps": 6000},
@@ -22,10 +23,8 @@ SHORT = {
     "reinforce": {"total_steps": 2000, "rollout_length": 1},
     "pqn": {"total_steps": 16_000},
     "dqn": {"total_steps": 5000},
-    **dict.fromkeys(
-        ("sac", "td3"),
-        {"total_steps": 3000, "hidden_sizes": (16,), "critic_sizes": (32, 32), "batch_size": 64},
-    ),
+    "sac": NARROW,
+    "td3": NARROW,
 }
 
 

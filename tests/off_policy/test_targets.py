@@ -14,7 +14,7 @@ from scipy import stats
 import jaxrl
 from jaxrl import dqn, extend, feeds, ops
 from jaxrl.networks import Outputs
-from tests.helpers import KEY, assert_close, collect, runner_of, small
+from tests.helpers import KEY, RAW, assert_close, collect, runner_of, small
 
 ATOMS = np.linspace(-2, 2, 5, dtype=np.float32)
 SEEDS = st.integers(0, 2**16)
@@ -104,7 +104,7 @@ def test_pqns_lambda_return_on_paper():
 @pytest.mark.slow
 def test_pqns_loss_is_that_of_rlaxs_q_lambda():
     changes = {"num_epochs": 1, "num_minibatches": 1, "rollout_length": 6, "reward_scale": 0.5}
-    runner = runner_of(small(jaxrl.pqn, gamma=0.9, q_lambda=0.7, **changes))
+    runner = runner_of(small(jaxrl.pqn, gamma=0.9, q_lambda=0.7, **changes, **RAW))
     state, rollout = collect(runner)
     assert rollout.valid.all()
     look = runner.policy(state.params).look
@@ -119,6 +119,7 @@ def test_pqns_loss_is_that_of_rlaxs_q_lambda():
 def continuous(algorithm, **changes):
     """An algorithm, a state whose networks all differ, and a batch of Pendulum."""
     sizes = {"critic_sizes": (8,), "warm_up_steps": 0, "batch_size": 16}
+    sizes |= {"normalize_observations": False, "normalize_rewards": False}
     runner = runner_of(small(algorithm, **sizes, **changes))
     state, rng = jax.jit(runner.algorithm.init)(KEY), np.random.default_rng(0)
 
@@ -195,13 +196,16 @@ def test_two_steps_of_td3():
     slow = runner.policy(extend.Params(state.target)).look(batch.next_observation)[0].mode() / 2
     action = np.clip(slow + np.clip(jax.random.normal(KEY, (1, 16, 1)), -0.5, 0.5), -1, 1)
     assert_close(metrics["loss"], critic_loss(judges, state, batch, action))
-    delayed = [(x.params, x.target, x.critics.targets) for x in (state, first)]
+    delayed = [(x.params.weights, x.target, x.critics.targets) for x in (state, first)]
     assert_close(*delayed, 0)
 
     second, metrics = learn(first, batch, KEY)
     action = runner.policy(state.params).look(batch.observation)[0].mode() / 2
     value = each_value(judges, second.critics.weights, batch.observation, action)[0]
     assert_close(metrics["policy_loss"].value, -value.mean())
+    seen, policy = batch.observation[:, :1], runner.policy(second.params)
+    judged = judges.value(second.critics, seen, policy.look(seen)[0].mode() / 2)
+    assert_close(policy.value(seen[0, 0], policy.initial_carry()), judged[0, 0])
     assert_close(second.target, moved(state.target, second.params.weights, 0.25))
     assert_close(second.critics.targets, moved(state.critics.targets, second.critics.weights, 0.25))
 

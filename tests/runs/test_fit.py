@@ -211,7 +211,7 @@ def test_damage_and_newer_formats_are_reported(finished, tmp_path):
         path.write_text("{")
     with pytest.raises(jaxrl.ConfigError, match="cannot be read"):
         jaxrl.load_policy(folder)
-    for text, message in [("{", "is damaged"), ('{"format_version": 2}', "upgrade jaxrl")]:
+    for text, message in [("{", "is damaged"), ('{"format_version": 3}', "upgrade jaxrl")]:
         (folder / "run.json").write_text(text)
         with pytest.raises(jaxrl.ConfigError, match=message):
             jaxrl.load_policy(folder)
