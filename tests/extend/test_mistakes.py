@@ -161,7 +161,7 @@ def test_a_failing_import(name, text, message, tmp_path, capsys, monkeypatch):
         (
             jaxrl.reinforce.Config(value_coef=9, baseline=False),
             {},
-            "value_coef .* baseline = false",
+            "coef .* baseline = false",
         ),
         (jaxrl.reinforce.Config(timeout_is_terminal=True), {}, "since algorithm = reinforce"),
     ],
