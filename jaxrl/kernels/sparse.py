@@ -48,7 +48,7 @@ def when(needed: Any, new: Callable[[], PyTree], old: PyTree) -> PyTree:
 def repeat_if(needed: Bool[Array, ""], count: int, step: Any, start: PyTree) -> PyTree:
     """`count` times `step(index, loop, is_on)`, which must change nothing unless `is_on`.
 
-    A CPU skips the loop unless some mapped run needs it, and then it is on for all of them.
+    A CPU skips the loop unless some mapped run needs it.
     """
     step = jax.jit(step, inline=True)  # traced once, for both forms
 
@@ -56,7 +56,7 @@ def repeat_if(needed: Bool[Array, ""], count: int, step: Any, start: PyTree) -> 
         return lax.fori_loop(0, count, lambda index, loop: step(index, loop, is_on), start)
 
     return by_platform(
-        lambda: repeat(count, needed), cpu=lambda: repeat(count * _any(needed), jnp.array(True))
+        lambda: repeat(count, needed), cpu=lambda: repeat(count * _any(needed), _if_any(needed))
     )
 
 
@@ -67,6 +67,15 @@ def _any(flags: Array) -> Array:
 
 
 _any.def_vmap(lambda _count, _batched, flags: (_any(flags), False))
+
+
+@custom_vmap
+def _if_any(flag: Array) -> Array:
+    """`flag`, given that some mapped run's is set. For a run alone, that is a constant."""
+    return jnp.array(True)
+
+
+_if_any.def_vmap(lambda _count, batched, flags: (flags, batched[0]))
 
 
 def update_rows(

@@ -38,7 +38,7 @@ class RunningReturn(NamedTuple):
         is_earned, is_reached = (
             x + _ROUNDING * (1 + abs(x)) >= threshold for x in (earned, self.value)
         )
-        return is_settled & is_earned & is_reached
+        return is_settled & is_earned & is_reached & (threshold < np.inf)  # which is off
 
 
 class Summary(NamedTuple):

@@ -20,6 +20,8 @@ _MAY_CHANGE = (
     "num_devices",
     "num_actor_devices",
     "num_actor_threads",
+    "num_env_workers",
+    "microbatch_size",
     "stop_at_return",
     "total_steps",
     "total_episodes",

@@ -47,3 +47,13 @@ def test_replacing_has_one_gradient_and_on_a_cpu_stays_a_branch_under_vmap():
     x = np.arange(6, dtype=np.float32).reshape(2, 3)
     assert_forms_agree(jax.vmap(replace), x)
     assert "conditional" in jax.jit(jax.vmap(replace)).lower(x).compile().as_text()
+
+
+def test_a_mapped_run_repeats_only_if_it_needs_to_itself(both_forms):
+    def counted(needed):
+        return sparse.repeat_if(needed, 3, lambda _, total, is_on: total + is_on, jnp.int32(0))
+
+    needed = jnp.array([[True, False], [False, False]])
+    assert [jax.jit(counted)(x) for x in needed[0]] == [3, 0]
+    assert jax.jit(jax.vmap(counted))(needed[0]).tolist() == [3, 0]
+    assert jax.jit(jax.vmap(jax.vmap(counted)))(needed).tolist() == [[3, 0], [0, 0]]

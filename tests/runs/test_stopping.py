@@ -27,6 +27,7 @@ def test_the_running_return_on_paper():
 
 def test_neither_its_start_nor_a_lucky_first_episode_stops_a_run():
     assert running_after([0] * 25).value > 0.8
+    assert not running_after([1] * 30 + [jnp.inf]).has_reached(jnp.inf, 4)
     assert not running_after([0] * 25).has_reached(0.8, 4)
     assert not running_after([1]).has_reached(0.8, 4)
     assert not running_after([1] * 25).has_reached(0.8, 64)
