@@ -54,7 +54,7 @@ def build(config: Config, context: extend.Context) -> extend.Algorithm:
         return State(Params(weights), pupil.optimizer_state, teacher), metrics
 
     sized_by = "goal_queue_size, frame_stack, hidden_sizes or recurrent_size"
-    return extend.Algorithm(student.feed, actor, init, learn, sized_by)
+    return extend.Algorithm(student.feed, actor, init, learn, sized_by, ("teacher.target_steps",))
 
 
 def _counts(outcomes: Outcome, axis_name: str | None) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from jaxrl.cli.parsing import after_imports
+from jaxrl.cli.parsing import after_imports, imported_code
 from jaxrl.core.config import RunConfig
 from jaxrl.core.config_files import RECORD, presets, read_fields
 from jaxrl.core.config_text import config_class, to_toml
@@ -59,8 +59,10 @@ def _source(word: str) -> tuple[type[RunConfig], dict[str, Any]]:
 
 
 def default_folder(source: str, config: RunConfig, more: str, prefix: str = "") -> Path:
-    """The same settings find their run again, and any others start another."""
-    digest = hashlib.sha256(to_toml(config).encode() + os.fsencode(more)).hexdigest()
+    """The same settings and imported code find their run again, and any others start another."""
+    digest = hashlib.sha256(
+        to_toml(config).encode() + os.fsencode(more) + imported_code()
+    ).hexdigest()
     return Path("runs") / f"{prefix}{config.algorithm}-{Path(source).stem}-{digest[:8]}"
 
 

@@ -8,9 +8,12 @@ import sys
 from pathlib import Path
 from typing import Any, NoReturn
 
-from jaxrl.core.errors import ConfigError, blaming
+from jaxrl.core.errors import ConfigError, blaming, is_users
 
 TRACEBACK = "--traceback"
+
+
+_imported: dict[str, bytes] = {}  # the text of each module of the user's that --import has run
 
 
 class Parser(argparse.ArgumentParser):
@@ -35,12 +38,22 @@ def after_imports(prog: str, argv: list[str]) -> list[str]:
 class _Import(argparse.Action):
     def __call__(self, parser: Any, flags: Any, source: Any, option: Any = None) -> None:
         path = Path(source).expanduser()
+        before = set(sys.modules)
         with blaming(f"--import {source}"):
             if path.suffix == ".py" or os.sep in source:
                 _import_file(path.resolve(strict=True))
             else:
                 sys.path.append(os.getcwd())
                 importlib.import_module(source)
+        for name in sys.modules.keys() - before:
+            file = getattr(sys.modules[name], "__dict__", {}).get("__file__") or ""
+            if os.path.isfile(file) and (name == source or is_users(file)):
+                _imported[name] = Path(file).read_bytes()
+
+
+def imported_code() -> bytes:
+    """All that `--import` has run, wherever its files lie."""
+    return b"".join(_imported[name] for name in sorted(_imported))
 
 
 def _import_file(path: Path) -> None:

@@ -58,7 +58,7 @@ def main(argv: list[str]) -> None:
 def _add_job_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--run-dir", metavar="DIR", help="a folder or gs:// path [runs/NAME-HASH_OF_THE_SETTINGS]")
-    add("--init-from", metavar="RUN", help="start from another run's latest policy")
+    add("--init-from", metavar="RUN", help="start from what another run has learned")
     add("--checkpoint-every-steps", type=number, metavar="N", help="[never]")
     add("--checkpoint-every-minutes", type=number, metavar="X", help="[5]")
     add("--checkpoint-every-episodes", type=number, metavar="N", help="[never]")

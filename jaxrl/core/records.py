@@ -137,6 +137,7 @@ class Context(NamedTuple):
     axis_name: str | None = None  # the devices that `learn` reduces over
     time_limit: int | None = None  # of an episode; 0 if unknown, and None if nothing is played
     frame_stack: int = 1  # the frames in an observation, if an episode's first fills the stack
+    starts_trained: bool = False  # by `init_from`, so that its policy is worth playing at once
 
 
 class CompiledEnv(Protocol):

@@ -42,6 +42,9 @@ class Algorithm(NamedTuple):
     learn: Callable[[Any, Any, PRNGKeyArray], tuple[Any, dict[str, Any]]]
     # The settings that make the state large, for an error about memory to name.
     sized_by: str = "hidden_sizes, recurrent_size or attention_width"
+    # The paths in the state that `init_from` takes over beside `params`. None means every float
+    # array that is not an optimiser's.
+    inherited: tuple[str, ...] | None = None
 
 
 class State(NamedTuple):

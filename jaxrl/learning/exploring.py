@@ -35,6 +35,9 @@ def q_actor(config: Any, context: Context, **head: Any) -> NetworkActor:
     def explore(greedy: EpsilonGreedy, step: Array) -> EpsilonGreedy:
         fallen = jnp.minimum(step / (config.exploration_share * config.total_steps), 1)
         epsilon = config.first_epsilon + fallen * (config.final_epsilon - config.first_epsilon)
+        if context.starts_trained:
+            is_warming = step < getattr(config, "warm_up_steps", 0)
+            epsilon = jnp.where(is_warming, config.final_epsilon, epsilon)
         return greedy._replace(epsilon=epsilon)
 
     return actor(config, context, QHead(space.size, **head), explore)
@@ -43,9 +46,9 @@ def q_actor(config: Any, context: Context, **head: Any) -> NetworkActor:
 class BoundedActor(NetworkActor):
     """An actor for continuous actions, whose network gives an `ops.SquashedGaussian`.
 
-    It acts uniformly at random for `warm_up_steps`. Without a `log_std_range` its policy is
-    deterministic, and training adds Gaussian `noise`, in half-ranges. Each episode then draws its
-    own deviation, from `noise * (1 - spread)` to `noise`.
+    An untrained one acts uniformly at random for `warm_up_steps`. Without a `log_std_range` its
+    policy is deterministic, and training adds Gaussian `noise`, in half-ranges. Each episode then
+    draws its own deviation, from `noise * (1 - spread)` to `noise`.
     """
 
     def __init__(
@@ -63,7 +66,8 @@ class BoundedActor(NetworkActor):
         head = BoundedHead(centre, half_range, log_std_range)
         network = build_network(config, context.spec, context.network, shared=True, head=head)
         super().__init__(config, context, network, None)
-        self._noise, self._spread, self._warm_up_steps = noise, spread, float(config.warm_up_steps)
+        self._noise, self._spread = noise, spread
+        self._random_steps = 0.0 if context.starts_trained else float(config.warm_up_steps)
         is_plain = config.network == "mlp" and context.network is None
         mlp = MLP(
             config.critic_sizes, activation_named(config.activation), dtype=config.compute_dtype
@@ -90,5 +94,5 @@ class BoundedActor(NetworkActor):
         uniform = jax.random.uniform(sibling_key(key), (len(normal) + 1,), jnp.float32)
         carry = jnp.where(timestep.first, self._noise * (1 - self._spread * uniform[-1]), carry)
         unit = jnp.clip(policy.squash(normal)[0] + carry * normal, -1, 1)
-        unit = jnp.where(step < self._warm_up_steps, 2 * uniform[:-1] - 1, unit)
+        unit = jnp.where(step < self._random_steps, 2 * uniform[:-1] - 1, unit)
         return self._centre + self._half_range * unit, carry, ()

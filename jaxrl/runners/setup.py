@@ -19,9 +19,17 @@ from jaxrl.runners.inert import warn_of_inert
 from jaxrl.runners.memory import refuse_what_cannot_fit
 
 
-def prepare(config: RunConfig, own: UserObjects, axis_name: str | None = None) -> Runner:
+def prepare(
+    config: RunConfig,
+    own: UserObjects,
+    axis_name: str | None = None,
+    *,
+    starts_trained: bool = False,
+) -> Runner:
     """The runner of a run that can start on this machine."""
-    runner = make_runner(config, make_envs(config, own), own, axis_name)
+    runner = make_runner(
+        config, make_envs(config, own), own, axis_name, starts_trained=starts_trained
+    )
     refuse_what_cannot_fit(runner)
     warn_of_inert(runner, own)
     _warn_of_costly_resets(runner)
@@ -79,11 +87,19 @@ def make_envs(config: RunConfig, own: UserObjects) -> Envs:
 
 
 def make_runner(
-    config: RunConfig, envs: Envs, own: UserObjects, axis_name: str | None = None, mesh: Any = None
+    config: RunConfig,
+    envs: Envs,
+    own: UserObjects,
+    axis_name: str | None = None,
+    mesh: Any = None,
+    *,
+    starts_trained: bool = False,
 ) -> Runner:
     """The environment's type picks the runner. With a `mesh`, it is only for `programs`."""
     known = (getattr(envs.train, "time_limit", 0), getattr(envs.train, "frame_stack", 1))
-    context = Context(envs.train.spec, own.network, own.optimizer, axis_name, *known)
+    context = Context(
+        envs.train.spec, own.network, own.optimizer, axis_name, *known, starts_trained
+    )
     if not isinstance(envs.train, HostEnv):
         return CompiledRunner(config, envs, context, mesh)
     if axis_name is not None:

@@ -20,17 +20,19 @@ from jaxrl.process.cluster import Hosts, naming_the_lost
 from jaxrl.process.signals import StopRequest
 from jaxrl.runners.base import Runner, RunState
 from jaxrl.runners.setup import prepare
+from jaxrl.runs.inheriting import inherit, inheritance
 from jaxrl.runs.job import Cadence, Job, Run
-from jaxrl.runs.loading import PARAMS, restore_state, starting_params
+from jaxrl.runs.loading import PARAMS, restore_state
 from jaxrl.runs.watching import check_logged, checked_callback
 from jaxrl.store import checkpoints
 from jaxrl.store.arrays import Arrays, unflatten
 from jaxrl.store.fingerprints import fingerprints
-from jaxrl.store.folder import RunInfo, read_run
+from jaxrl.store.folder import RunInfo, read_info, read_run
 from jaxrl.store.journal import Journal
 from jaxrl.store.logs import COUNTS, to_columns
 from jaxrl.store.outcomes import Outcome, write_outcome
 from jaxrl.store.paths import as_folder
+from jaxrl.store.resuming import has_progress
 
 
 def fit(
@@ -58,7 +60,7 @@ def fit(
     It checkpoints as often as asked, at the end, and on a signal or an error, and keeps the latest
     `keep_checkpoints` and the best. Call it again to resume, or with a larger `total_steps` to
     extend the run. With `run_dir` as its `config`, a run goes on with the settings that it stored.
-    `init_from` is another run, whose policy a new one starts from. It ends early at
+    `init_from` is another run, whose learning a new one starts from. It ends early at
     `config.stop_at_return`, and a non-finite loss raises `DivergedError`. After
     `jax.distributed.initialize`, call it on every host.
 
@@ -93,7 +95,8 @@ def fit(
     with StopRequest() as stop, compilation_cached(), contextlib.ExitStack() as stack:
         stack.enter_context(naming_the_lost())
         with stop.rescuing(lambda: None), stop.abandoning(hosts.count == 1):
-            runner = hosts.on_each(lambda: prepare(settings, own))
+            inherits = hosts.on_first(lambda: source is not None or _has_inherited(folder))
+            runner = hosts.on_each(lambda: prepare(settings, own, starts_trained=inherits))
         if runner is None or (stop.number and hosts.count == 1):
             stop.leave(stop.number)
         if criterion:
@@ -123,13 +126,19 @@ def fit(
     return Result(job.policies()[0], job.state, metrics)
 
 
+def _has_inherited(folder: Path) -> bool:
+    with contextlib.suppress(ConfigError, OSError):  # Claiming it says what is wrong with it.
+        return has_progress(folder) and read_info(folder).init_from is not None
+    return False
+
+
 def _open(
     runner: Runner, journal: Journal, folder: Path, source: Path | None, info: RunInfo
 ) -> Arrays:
-    """What the run starts from: a checkpoint, another run's parameters, or nothing."""
+    """What the run starts from: a checkpoint, what another run has learned, or nothing."""
     params = {}
     if source is not None and not checkpoints.saved_steps(folder):
-        params = starting_params(source, runner.config, info)
+        params = inheritance(source, runner.config, info)
         like = jax.eval_shape(lambda: runner.algorithm.init(jax.random.key(0)).params)
         unflatten(params, like, PARAMS)  # for its checks, before a folder is made
     return journal.hold(info) or params
@@ -141,10 +150,8 @@ def _restore(runner: Runner, arrays: Arrays) -> RunState:
         return runner.place(restore_state(arrays, jax.eval_shape(runner.init, key)))
     state = jax.jit(runner.init)(key)
     if arrays:
-        # Two copies, since one buffer cannot be donated twice.
-        params, lagged = (unflatten(arrays, state.learner.params, PARAMS) for _ in range(2))
-        state = state._replace(
-            learner=state.learner._replace(params=params),
-            lagged_params=lagged if runner.config.policy_lag else None,
-        )
+        learner = inherit(runner.algorithm, state.learner, arrays)
+        # Another copy, since one buffer cannot be donated twice.
+        lagged = unflatten(arrays, learner.params, PARAMS) if runner.config.policy_lag else None
+        state = state._replace(learner=learner, lagged_params=lagged)
     return runner.place(state)

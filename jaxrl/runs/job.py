@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import math
+import sys
 import threading
 import time
 from functools import cache, partial
@@ -123,6 +124,8 @@ class Job:
     def run(self, stop: StopRequest, title: str, *, shows_progress: bool) -> None:
         """Train to the end, a signal or a failure, and leave a checkpoint there."""
         if self.is_over:
+            if shows_progress and self.hosts.is_first:
+                print(f"{title} had already finished, so nothing was trained", file=sys.stderr)
             return
         with contextlib.ExitStack() as stack:
             steps = (len(self.runs) * int(x) for x in (self.step, self.clock.steps[-1]))

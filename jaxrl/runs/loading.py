@@ -7,24 +7,18 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxrl.core.config import RunConfig
-from jaxrl.core.config_parts import NetworkConfig
 from jaxrl.core.errors import ConfigError
 from jaxrl.core.records import Context
-from jaxrl.core.settings import settings_of
 from jaxrl.learning.scheduling import Scheduled
 from jaxrl.networks.policy import Policy
 from jaxrl.runners.base import RunState
 from jaxrl.store import checkpoints
 from jaxrl.store.arrays import Arrays, flatten, unflatten
-from jaxrl.store.folder import RunInfo, read_run
+from jaxrl.store.folder import read_run
 from jaxrl.store.paths import as_folder
 
-PARAMS = "state.learner.params"
-
-_NETWORK_SETTINGS = {"shared_network", "squash_actions"} | settings_of(NetworkConfig).keys() - {
-    *("compute_dtype", "microbatch_size", *settings_of(RunConfig))
-}
+LEARNER = "state.learner"
+PARAMS = f"{LEARNER}.params"
 
 
 def load_policy(
@@ -52,28 +46,6 @@ def restore_state(arrays: Arrays, like: RunState) -> RunState:
         empty = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), like.stored)
         arrays = arrays | flatten(empty, checkpoints.BUFFER.rstrip("."))
     return unflatten(arrays, like, "state")
-
-
-def starting_params(source: Path, config: RunConfig, info: RunInfo) -> Arrays:
-    """The latest policy of the run in `source`, if a new run with `config` can start from it."""
-    try:
-        old, old_info = read_run(source)
-        shared = _NETWORK_SETTINGS.intersection(vars(old), vars(config))
-        differing = (name for name in sorted(shared) if getattr(old, name) != getattr(config, name))
-        changes = [f"{name} = {getattr(old, name)!r}" for name in differing]
-        if (old.env_version == 1) != (config.env_version == 1):  # which reads spaces otherwise
-            changes.append(f"env_version = {old.env_version}")
-        if not old_info.spec.has_shapes_of(info.spec):
-            changes.append(f"an env with {old_info.spec}")
-        if ("network" in old_info.own) != ("network" in info.own):
-            changes.append("its own network" if "network" in old_info.own else "a built-in one")
-        if changes:
-            raise ConfigError(f"{source} has {', '.join(changes)}; give this run the same")
-        latest = read_checkpoint(source, "latest").items()
-        no_unit = {f"{PARAMS}.reward_unit": np.zeros((), np.float32)}  # if it scaled no rewards
-        return no_unit | {name: x for name, x in latest if name.startswith(PARAMS)}
-    except ConfigError as error:
-        raise ConfigError(f"init_from: {error}") from error.__cause__
 
 
 def read_checkpoint(folder: Path, checkpoint: str | int) -> Arrays:

@@ -218,3 +218,14 @@ def test_any_other_failure_to_write_is_an_error(monkeypatch, capsys):
         patched.setattr(sys.stdout, "flush", fail)
         assert main(["list"]) == 1
     assert "the environment's pipe" in capsys.readouterr().err
+
+
+def test_editing_an_imported_file_or_its_neighbour_starts_another_run(requested, tmp_path):
+    def folder(rate):
+        (tmp_path / "edited_rates.py").write_text(f"RATE = {rate}")
+        for name in ("edited_lab", "edited_rates"):
+            sys.modules.pop(name, None)
+        return requested(f"train ppo/cartpole --import {tmp_path / 'edited_lab.py'}")[1]
+
+    (tmp_path / "edited_lab.py").write_text("import edited_rates")
+    assert folder(1) == folder(1) != folder(20)
