@@ -8,6 +8,7 @@ import numpy as np
 
 from jaxrl.cli.flags import add_run_flags, parse_options
 from jaxrl.cli.parsing import Parser
+from jaxrl.core.config_files import refuse_imports
 from jaxrl.core.criteria import RETURN, Criterion
 from jaxrl.core.errors import ConfigError
 from jaxrl.core.settings import checked
@@ -17,7 +18,7 @@ from jaxrl.plots.curves import read_runs
 from jaxrl.plots.scores import check_finished
 from jaxrl.runs import evaluation
 from jaxrl.runs.loading import load_policy
-from jaxrl.runs.rescoring import Envs, envs_of, refuse_imports
+from jaxrl.runs.rescoring import Envs, envs_of
 from jaxrl.store.folder import hold, read_run
 from jaxrl.store.logs import evaluation_names
 from jaxrl.store.outcomes import Outcome, write_outcome

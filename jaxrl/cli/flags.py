@@ -18,7 +18,7 @@ from jaxrl.core.config_text import config_class, to_toml
 from jaxrl.core.errors import ConfigError, blaming, unknown
 from jaxrl.core.registry import ALGORITHMS
 from jaxrl.core.settings import Setting, settings_of
-from jaxrl.store.folder import read_run
+from jaxrl.store.folder import stored_config
 from jaxrl.store.paths import as_folder
 
 _METAVARS = {int: "N", float: "X", bool: "true|false", tuple: "N", list: "N", Mapping: "NAME=VALUE"}
@@ -51,7 +51,7 @@ def parse_config(
 
 def _source(word: str) -> tuple[type[RunConfig], dict[str, Any]]:
     if folder := stored_run(word):
-        config = read_run(folder)[0]
+        config = stored_config(folder)
         return type(config), {name: getattr(config, name) for name in settings_of(type(config))}
     fields = read_fields(word)
     cls = config_class(fields.algorithm)

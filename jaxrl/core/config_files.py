@@ -3,7 +3,7 @@
 import codecs
 import os
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -43,7 +43,9 @@ def read_fields(source: ConfigSource) -> Fields:
     elif isinstance(source, str) and source in ALGORITHMS and not os.path.isfile(source):
         stored = {"algorithm": source}
     elif isinstance(source, str | os.PathLike):
-        stored = _read_toml(_locate(source))
+        stored = _read_toml(path := _locate(source))
+        if path.parent == Path(os.path.expanduser(source)):
+            refuse_stored_imports(path.parent, stored)
     else:
         raise ConfigError(
             f"config is a {type(source).__name__}, but must be a Config, a dict of settings, "
@@ -52,6 +54,21 @@ def read_fields(source: ConfigSource) -> Fields:
     fields, implied = migration.config(stored, "the config")
     fields |= dict.fromkeys(checked(NONE, fields.pop(NONE, ()), tuple, items=(str, ...)))
     return Fields(fields.pop("algorithm", None), {str(k): x for k, x in fields.items()}, implied)
+
+
+def refuse_imports(folder: Path | str, names: Iterable[str], fix: str) -> None:
+    for name in names:
+        if name.startswith("gymnasium:") and name.count(":") > 1:
+            raise ConfigError(
+                f"{folder} has env {name!r}, and a run's files may not choose a module to "
+                f"import; if you trust it, {fix}"
+            )
+
+
+def refuse_stored_imports(folder: Path, fields: Mapping[str, Any]) -> None:
+    """For the settings of a run that is named in place of a config."""
+    names = (str(fields.get(name)) for name in ("env", "test_env"))
+    refuse_imports(folder, names, f"give its {CONFIG} as the config, and it as the run's folder")
 
 
 def _locate(source: str | os.PathLike[str]) -> Path:

@@ -64,7 +64,7 @@ def record(stored: Fields, what: object) -> Fields:
     """The content of a `run.json`."""
     if version_of(stored, what) == FORMAT_VERSION:
         return stored
-    unknown = {"init_from": None, "built_in": False, "fingerprints": {}}
+    unknown: Fields = {"init_from": None, "built_in": False, "fingerprints": {}}
     return unknown | {"settings": _ALWAYS_STORED.split()} | stored
 
 

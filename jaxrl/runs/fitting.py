@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxrl.core.config import RunConfig
-from jaxrl.core.config_files import ConfigSource
+from jaxrl.core.config_files import RECORD, ConfigSource
 from jaxrl.core.config_text import load_config, to_toml
 from jaxrl.core.criteria import Criterion
 from jaxrl.core.errors import ConfigError
@@ -27,7 +27,7 @@ from jaxrl.runs.watching import check_logged, checked_callback
 from jaxrl.store import checkpoints
 from jaxrl.store.arrays import Arrays, unflatten
 from jaxrl.store.fingerprints import fingerprints
-from jaxrl.store.folder import RunInfo, read_info, read_run
+from jaxrl.store.folder import RunInfo, read_info, stored_config
 from jaxrl.store.journal import Journal
 from jaxrl.store.logs import COUNTS, to_columns
 from jaxrl.store.outcomes import Outcome, write_outcome
@@ -74,7 +74,8 @@ def fit(
             "axis_name needs a pmap, and fit cannot be mapped; set num_devices instead"
         )
     folder = as_folder(run_dir)
-    settings = read_run(folder)[0] if config == run_dir else load_config(config)
+    is_stored = config == run_dir and (folder / RECORD).exists()
+    settings = stored_config(folder) if is_stored else load_config(config)
     source = None if init_from is None else as_folder(init_from, "init_from")
     cadence = Cadence(
         checkpoint_every_steps,

@@ -71,5 +71,5 @@ def _if_learned(part: Any) -> Any:
 
 
 def _is_copy(part: Any, weights: Any) -> bool:
-    is_alike = jax.tree.structure(part) == jax.tree.structure(weights)
+    is_alike = len({jax.tree.structure(x) for x in (part, weights)}) == 1
     return is_alike and jax.tree.all(jax.tree.map(np.array_equal, part, weights))

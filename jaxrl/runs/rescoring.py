@@ -1,10 +1,11 @@
 """Scoring the policy of a run folder as a sweep scores its members."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from jaxrl.core.config import RunConfig
+from jaxrl.core.config_files import refuse_imports
 from jaxrl.core.errors import ConfigError
 from jaxrl.core.records import UserObjects
 from jaxrl.process.caching import compilation_cached
@@ -21,15 +22,6 @@ def envs_of(config: RunConfig, own_env: Any = None) -> Envs:
     if test := config.test_env:
         envs["test/"] = (env if test == "same" else test, config.test_env_options)
     return envs
-
-
-def refuse_imports(folder: Path | str, names: Iterable[str], fix: str) -> None:
-    for name in names:
-        if name.startswith("gymnasium:") and name.count(":") > 1:
-            raise ConfigError(
-                f"{folder} has env {name!r}, and a run's files may not choose a module to "
-                f"import; if you trust it, {fix}"
-            )
 
 
 def score_checkpoint(folder: Path, step: int, split: str, own: UserObjects) -> dict[str, float]:

@@ -122,6 +122,13 @@ def read_run(folder: Path) -> tuple[RunConfig, RunInfo]:
     return config, dataclasses.replace(info, spec=spec)
 
 
+def stored_config(folder: Path) -> RunConfig:
+    """For a run that is to go on with its own settings."""
+    config = read_run(folder)[0]
+    config_files.refuse_stored_imports(folder, vars(config))
+    return config
+
+
 def _names(fields: dict[str, Any]) -> list[str]:
     options = (f"{n}.{key}" for n, x in fields.items() if isinstance(x, dict) for key in x)
     return [*(name for name in fields if name != "format_version"), *options]

@@ -80,6 +80,27 @@ def test_a_changed_default_is_refused_with_the_way_to_go_on(tmp_path):
     assert {name: contents(folder)[name] for name in before} == before
 
 
+def test_a_named_run_may_not_choose_a_module_to_import(tmp_path, capsys):
+    folder = shutil.copytree(STORED / "format_1_pqn", tmp_path / "run")
+    text = (folder / "config.toml").read_text()
+    (folder / "config.toml").write_text(text.replace("CartPole", "gymnasium:no_such_lab:Rig"))
+    for run_dir in (folder, tmp_path / "new"):
+        with pytest.raises(jaxrl.ConfigError, match="may not choose a module"):
+            jaxrl.fit(folder, run_dir)
+    assert main(["train", str(folder)]) == 2
+    assert "may not choose a module" in capsys.readouterr().err
+
+
+@pytest.mark.slow
+def test_a_stored_sweep_takes_another_seed_with_its_members_settings(tmp_path, monkeypatch):
+    monkeypatch.setattr("jaxrl.cli.sweep.tune_cpu_for", lambda configs, num_runs: None)
+    folder = shutil.copytree(STORED / "format_1_sweep", tmp_path / "sweep")
+    first, flags = folder / "gamma=0.9,seed=432", ["--seeds", "2", "--vary", "gamma=0.9"]
+    assert main(["sweep", str(first), "--run-dir", str(folder), *flags]) == 0
+    added = read_run(folder / "gamma=0.9,seed=433")[0]
+    assert added == dataclasses.replace(read_run(first)[0], seed=433)
+
+
 @pytest.mark.slow
 def test_a_stored_search_goes_on_with_its_unfinished_trials(tmp_path):
     folder = shutil.copytree(STORED / "format_1_search", tmp_path / "search")
