@@ -5,7 +5,6 @@ machine falls on all of them. docs/benchmarks.md has the method and the latest f
 """
 
 import argparse
-import dataclasses
 import importlib.util
 import json
 import os
@@ -31,6 +30,7 @@ _UNMEASURED = {"compile_seconds": None, "peak_mib": None, "returns": []}
 def settings_for(case: Case, steps: int | None) -> dict[str, Any]:
     """The preset's every setting, with a whole number of updates so that all libraries agree."""
     import jaxrl
+    from jaxrl.core.settings import settings_of
 
     # The libraries scale rewards in different ways, which would not be the same work.
     preset, scalers = jaxrl.load_config(case.preset), ("normalize_returns", "normalize_rewards")
@@ -39,7 +39,8 @@ def settings_for(case: Case, steps: int | None) -> dict[str, Any]:
         changes["normalize_observations"] = False
     config = jaxrl.load_config(case.preset, **changes, **({"total_steps": steps} if steps else {}))
     whole = min(config.last_step, config.total_steps)
-    return dataclasses.asdict(config) | {"algorithm": config.algorithm, "total_steps": whole}
+    fields = {name: getattr(config, name) for name in settings_of(type(config))}
+    return fields | {"algorithm": config.algorithm, "total_steps": whole}
 
 
 def rehearsed(case: Case) -> Case:

@@ -125,7 +125,10 @@ class Structured(Constant):
 
 
 class Poisoned(Clock):
-    """Pays NaN on step `terminate_at`."""
+    """Pays NaN on step `terminate_at`, and goes on."""
+
+    def ends(self, state, params):
+        return False
 
     def pay(self, key, state, action, params):
         return jnp.where(state.time == params.terminate_at, jnp.nan, 1.0)
@@ -188,7 +191,7 @@ def small(algorithm, updates=4, **changes):
     fields |= {"recurrent_size": 8} if changes.get("recurrent", "none") != "none" else {}
     fields |= changes
     fields.setdefault("total_steps", updates * fields["num_envs"] * fields["rollout_length"])
-    return algorithm.Config(**fields)
+    return algorithm.Config(**fields)._inheriting()  # Some networks have no use for its sizes.
 
 
 def full_batch(config):

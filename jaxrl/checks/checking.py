@@ -21,6 +21,8 @@ from jaxrl.runners.setup import make_envs, make_runner
 # Triton's matrix products are chosen by timing them on the card.
 _COMPILER_OPTIONS: dict[str, Any] = {"cuda": {"xla_gpu_enable_triton_gemm": False}, "tpu": {}}
 
+_MARGIN = 3  # The compiler's figure has been up to 2.5 times the estimate.
+
 
 class Report(NamedTuple):
     """`docs/accelerators.md` describes each figure."""
@@ -28,7 +30,7 @@ class Report(NamedTuple):
     target: str
     num_devices: int
     compiled: bool
-    fits: bool
+    fits: bool | None  # None if the estimate is too near the limit to tell
     bytes_per_device: int
     estimated_bytes_per_device: int
     bytes_available: int
@@ -67,7 +69,9 @@ def check(config: RunConfig, target: Target, *, may_compile: bool = True) -> tup
     compiles = len(measured) == len(built)
     # With a lag, an actor fills the next rollout while the learner runs.
     used = estimate if not compiles else sum(measured) if config.policy_lag else max(measured)
-    fits = used <= target.memory and not any(x.is_refused for x in built.values())
+    fits: bool | None = used <= target.memory and not any(x.is_refused for x in built.values())
+    if fits and not compiles and used * _MARGIN > target.memory:
+        fits = None
 
     counts, together = update.counts, runner.algorithm.feed.together
     if together > 1 and not step:  # The program has a block of updates, and then a single one.

@@ -55,7 +55,10 @@ def _attempt(argv: list[str]) -> tuple[int, bool]:
     except (MemoryError, RuntimeError) as error:
         if isinstance(error, RuntimeError) and "RESOURCE_EXHAUSTED" not in str(error):
             raise
-        fix = "lower num_envs, microbatch_size, the network's size or the number of episodes"
+        fix = (
+            "lower num_envs, any buffer_size or trials_at_once, microbatch_size, the network's "
+            "size or the number of episodes"
+        )
         _report(error, f"out of memory ({one_line(error)}); {fix}", argv)
         return 1, False
     except KeyboardInterrupt:

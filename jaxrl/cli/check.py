@@ -54,4 +54,8 @@ def _table(report: Report, method: str) -> str:
     ]
     if report.kernels_per_update:
         rows.append(("kernels per update", f"{report.kernels_per_update:,}"))
-    return columns([*rows, ("fits", "yes" if report.fits else f"no: {report.advice}")])
+    unsure = (
+        f"unknown, since an estimate can be too low; compile it to find out, or: {report.advice}"
+    )
+    verdict = {True: "yes", False: f"no: {report.advice}", None: unsure}[report.fits]
+    return columns([*rows, ("fits", verdict)])

@@ -13,7 +13,7 @@ from typing import Any
 
 from jaxrl.cli.parsing import after_imports, imported_code
 from jaxrl.core.config import RunConfig
-from jaxrl.core.config_files import RECORD, presets, read_fields
+from jaxrl.core.config_files import RECORD, Fields, presets, read_fields
 from jaxrl.core.config_text import config_class, to_toml
 from jaxrl.core.errors import ConfigError, blaming, unknown
 from jaxrl.core.registry import ALGORITHMS
@@ -38,7 +38,7 @@ def parse_config(
     words = [re.sub(r"^--\w[\w-]*", lambda m: m[0].replace("_", "-"), word) for word in argv[1:]]
 
     cls, fields = _source(argv[0])
-    _add_settings(parser, cls, fields)
+    _add_settings(parser, cls, fields.for_class(cls))
     # Otherwise argparse takes -1e-3 for a flag, and the setting's own error is never seen.
     parser._negative_number_matcher = re.compile(r"-(\.?\d|inf)")
     flags, leftover = parser.parse_known_args([argv[0], *words])
@@ -49,13 +49,13 @@ def parse_config(
     return _with_flags(cls, fields, flags), flags
 
 
-def _source(word: str) -> tuple[type[RunConfig], dict[str, Any]]:
+def _source(word: str) -> tuple[type[RunConfig], Fields]:
     if folder := stored_run(word):
         config = stored_config(folder)
-        return type(config), {name: getattr(config, name) for name in settings_of(type(config))}
+        given = {name: getattr(config, name) for name in settings_of(type(config))}
+        return type(config), Fields(config.algorithm, given, {}, is_typed=False)
     fields = read_fields(word)
-    cls = config_class(fields.algorithm)
-    return cls, fields.for_class(cls)
+    return config_class(fields.algorithm), fields
 
 
 def default_folder(source: str, config: RunConfig, more: str, prefix: str = "") -> Path:
@@ -109,16 +109,16 @@ def _add_settings(
 
 
 def _with_flags(
-    config_class: type[RunConfig], fields: Mapping[str, Any], flags: argparse.Namespace
+    config_class: type[RunConfig], fields: Fields, flags: argparse.Namespace
 ) -> RunConfig:
     """The config of `fields` and the given flags. `--env-options` adds to the file's."""
-    fields = dict(fields)
+    changes = {}
     for name, setting in settings_of(config_class).items():
         if name in flags:
             value = _parse(setting, getattr(flags, name))
             is_table = setting.kind is Mapping
-            fields[name] = setting.check(fields.get(name, {})) | value if is_table else value
-    return config_class(**fields)
+            changes[name] = setting.check(fields.given.get(name, {})) | value if is_table else value
+    return fields.build(config_class, changes)
 
 
 def parse_options(setting: str, words: list[str]) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 import dataclasses
 import inspect
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import partial
 from typing import Any, ClassVar, Self
 
@@ -94,13 +94,15 @@ class RunConfig:
     )
     num_logs: int = setting(100, "Most rows of metrics.", at_least=1, at_most=1_000_000)
     seed: int = setting(0, "Seed of `fit` and the command line.", at_least=0, at_most=2**32 - 1)
+    # The settings that came with a preset or a stored run, as "NAME=VALUE". It is no setting.
+    _inherited: tuple[str, ...] = dataclasses.field(default=(), compare=False, repr=False)
 
     def __new__(cls, /, *args: Any, **fields: Any) -> Self:
         _check_class(cls)
         # The generated __init__ would refuse these too, but without the nearest match.
         known = settings_of(cls)
         for name in fields:
-            if name not in known:
+            if name not in known and name != "_inherited":
                 raise unknown(f"{cls.algorithm} setting", name, known)
         return super().__new__(cls)
 
@@ -147,6 +149,21 @@ class RunConfig:
                     f"num_actor_devices = {self.num_actor_devices} and num_actor_threads = "
                     f"{self.num_actor_threads}; make it a multiple of that"
                 )
+
+    @property
+    def _typed(self) -> list[str]:
+        """The settings that the user chose, and not a default, a preset or a stored run."""
+        defaults = {
+            x.name: x.default if x.default_factory is dataclasses.MISSING else x.default_factory()
+            for x in dataclasses.fields(self)
+        }
+        given = ((name, getattr(self, name)) for name in settings_of(type(self)))
+        return [n for n, x in given if x != defaults[n] and f"{n}={x}" not in self._inherited]
+
+    def _inheriting(self, names: Iterable[str] | None = None) -> Self:
+        """A copy in which these settings, or all, do not count as typed."""
+        names = settings_of(type(self)) if names is None else names
+        return dataclasses.replace(self, _inherited=tuple(f"{x}={getattr(self, x)}" for x in names))
 
     @property
     def test_group_size(self) -> int:

@@ -30,6 +30,12 @@ class Fields(NamedTuple):
     algorithm: Any  # or None
     given: dict[str, Any]
     implied: dict[str, Any]  # by a stored config's age, for those that its algorithm has
+    is_typed: bool = True  # and not a preset, or a config that jaxrl stored
+
+    def build(self, config_class: Any, changes: Mapping[str, Any]) -> Any:
+        config = config_class(**(fields := self.for_class(config_class)) | dict(changes))
+        untyped = [name for name in fields if name not in changes and name != "_inherited"]
+        return config if self.is_typed else config._inheriting(untyped)
 
     def for_class(self, config_class: type) -> dict[str, Any]:
         known = settings_of(config_class)
@@ -53,7 +59,10 @@ def read_fields(source: ConfigSource) -> Fields:
         )
     fields, implied = migration.config(stored, "the config")
     fields |= dict.fromkeys(checked(NONE, fields.pop(NONE, ()), tuple, items=(str, ...)))
-    return Fields(fields.pop("algorithm", None), {str(k): x for k, x in fields.items()}, implied)
+    is_preset = isinstance(source, str) and source in presets() and not os.path.isfile(source)
+    is_typed = not (is_preset or migration.is_whole(stored))
+    algorithm = fields.pop("algorithm", None)
+    return Fields(algorithm, {str(k): x for k, x in fields.items()}, implied, is_typed)
 
 
 def refuse_imports(folder: Path | str, names: Iterable[str], fix: str) -> None:

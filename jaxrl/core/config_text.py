@@ -35,7 +35,7 @@ def load_config(source: RunConfig | ConfigSource, /, **changes: Any) -> Any:
     fields = read_fields(source)
     is_preset = isinstance(source, str) and source in presets()
     cls = config_class(fields.algorithm, built_in=is_preset)
-    return cls(**fields.for_class(cls) | changes)
+    return fields.build(cls, changes)
 
 
 def to_toml(config: RunConfig, *, without: Container[str] = ()) -> str:

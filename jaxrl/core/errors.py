@@ -24,17 +24,27 @@ class EnvError(RuntimeError):
 
 
 class DivergedError(FloatingPointError):
-    """Training became non-finite in the update that ended at `step`."""
+    """Training became non-finite in the update that ended at `step`, which is 0 if unknown."""
 
-    def __init__(self, step: int) -> None:
-        super().__init__(step)
-        self.step = step
+    LOSS = (
+        "the loss or its gradient became non-finite{}; lower learning_rate, or check the "
+        "environment for NaN or infinite rewards and observations"
+    )
+    UNENDED = (
+        "env gave a non-finite reward or observation{} and did not end the episode; fix the "
+        "simulator, or have it terminate on such a step, which is then left out"
+    )
+    COMMON = (
+        "env blew up on more than 2% of its recent steps{}, with non-finite rewards or "
+        "observations; make the simulator stable, as with a shorter time step or smaller actions"
+    )
+
+    def __init__(self, step: int, cause: str = LOSS) -> None:
+        super().__init__(step, cause)
+        self.step, self.cause = step, cause
 
     def __str__(self) -> str:
-        return (
-            f"the loss or its gradient became non-finite at step {self.step}; lower "
-            "learning_rate, or check the environment for NaN or infinite rewards and observations"
-        )
+        return self.cause.format(f" at step {self.step}" if self.step else "")
 
 
 def unknown(kind: str, name: object, known: Iterable[str]) -> ConfigError:
@@ -69,6 +79,12 @@ def missing_extra(need: str, extra: str) -> ConfigError:
 def one_line(error: BaseException) -> str:
     """Another library's error, short enough to quote in one of ours."""
     return f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"
+
+
+def brief(value: object) -> str:
+    """A value for a message. A module or a policy would print all of its weights."""
+    text = " ".join(repr(value).split())
+    return text if len(text) <= 80 else f"a {type(value).__name__}"
 
 
 def is_users(path: str) -> bool:

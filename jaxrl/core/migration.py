@@ -40,14 +40,18 @@ def version_of(stored: Mapping[str, Any], what: object) -> int:
     return int(version)
 
 
+def is_whole(stored: Fields) -> bool:
+    """Whether a config lists every setting, as one that jaxrl wrote does."""
+    return stored.keys() >= {"num_devices", "num_logs", "timeout_is_terminal", "env_options"}
+
+
 def config(stored: Fields, what: object) -> tuple[Fields, Fields]:
     """The fields of a config file, and the values of the settings that it is too old to have.
 
     A file that does not list every setting was typed by someone, and gets today's defaults.
     """
     fields = {name: x for name, x in stored.items() if name != VERSION}
-    is_whole = fields.keys() >= {"num_devices", "num_logs", "timeout_is_terminal", "env_options"}
-    if version_of(stored, what) == FORMAT_VERSION or not is_whole:
+    if version_of(stored, what) == FORMAT_VERSION or not is_whole(stored):
         return fields, {}
     if fields.get("num_atoms") == 1:
         fields.pop("value_range", None)
@@ -73,12 +77,17 @@ def arrays(stored: Fields, what: object, settings: Callable[[], Fields]) -> Fiel
     table = {name: x for name, x in stored.items() if name != VERSION}
     if version_of({VERSION: int(stored.get(VERSION, 1))}, what) == FORMAT_VERSION:
         return table
+    table["replay.pieces"] = np.array(1)
     for name in _named(table, ".num_samples"):
         if f"{name}.variance" in table:
             table[f"{name}.variance"] = table[f"{name}.variance"] + np.float32(_EPSILON)
     for run in _named(table, ".diverged_at"):
         zero = np.zeros((), np.float32)
         table = {f"{run}.running_return.{x}": zero for x in ("gain", "episodes")} | table
+        for summary in (f"{run}.summary", f"{run}.test_summary"):
+            if (rows := table.get(f"{summary}.rows")) is not None:
+                table |= {f"{summary}.learned": rows, f"{summary}.means.blow_ups:sum:": zero}
+        table[f"{run}.blow_ups"] = zero
         std = np.sqrt(table.get(f"{run}.learner.return_statistics.variance", np.float32(1)))
         critics = f"{run}.learner.critics.weights."
         gain = settings().get("reward_scale")  # PQN's, which may be a schedule

@@ -66,6 +66,7 @@ class TimeStep(NamedTuple):
 
     An episode's final observation has `terminated` or `truncated` set, never both. The next
     step ignores its action and gives a reset observation, with `first` set and no reward.
+    jaxrl also sets `first` on a final observation that it has blanked for not being finite.
     """
 
     observation: PyTree
@@ -127,6 +128,11 @@ class UserObjects(NamedTuple):
     def names(self) -> tuple[str, ...]:
         return tuple(name for name, x in self._asdict().items() if x is not None)
 
+    @property
+    def compiled_envs(self) -> list[Any]:
+        """Those on the host come as functions."""
+        return [x for x in (self.env, self.test_env) if x is not None and not callable(x)]
+
 
 class Context(NamedTuple):
     """What an algorithm's `build` gets beside its config."""
@@ -138,6 +144,7 @@ class Context(NamedTuple):
     time_limit: int | None = None  # of an episode; 0 if unknown, and None if nothing is played
     frame_stack: int = 1  # the frames in an observation, if an episode's first fills the stack
     starts_trained: bool = False  # by `init_from`, so that its policy is worth playing at once
+    has_own_env: bool = False  # whether the user passed an object in place of the config's `env`
 
 
 class CompiledEnv(Protocol):

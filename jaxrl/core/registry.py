@@ -53,7 +53,14 @@ ALGORITHMS = Registry(
     "algorithm", "a2c", "ppo", "impala", "amigo", "reinforce", newer=("pqn", "dqn", "sac", "td3")
 )
 NETWORKS = Registry(
-    "network", "mlp", "minatar_cnn", "nature_cnn", "impala_cnn", "maze_cnn", "attention"
+    "network",
+    "mlp",
+    "minatar_cnn",
+    "nature_cnn",
+    "impala_cnn",
+    "maze_cnn",
+    "attention",
+    newer=("nature_convolutions",),
 )
 # Each has a module in `jaxrl.suites` and an extra of its name, and adapts the library beside it.
 LIBRARIES = {

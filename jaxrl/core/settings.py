@@ -130,7 +130,7 @@ def setting(default: Any, doc: str, **limits: Any) -> Any:
     """Declare a field of a config. `doc` is its text in `--help`.
 
     Its limits are `at_least`, `above`, `at_most` and `choices`, and `inf_is_off=True` admits
-    infinity. With `applies={"optimizer": ["rmsprop"]}`, changing it gives a warning unless the
+    infinity. With `applies={"optimizer": ["rmsprop"]}`, changing it is an error unless the
     other setting has one of those values. A float may be given a schedule, unless you set
     `takes_schedule=False`, as you should for one that only `init` reads.
     """
@@ -158,5 +158,5 @@ def settings_of(config_class: type) -> dict[str, Setting]:
     return {
         x.name: dataclasses.replace(declared.get(x.name, bare), name=x.name).of_type(hints[x.name])
         for x in dataclasses.fields(config_class)
-        if x.init  # The others are worked out from these.
+        if x.init and x.name != "_inherited"  # The others are worked out from these.
     }

@@ -202,6 +202,11 @@ class Spec:
         return Spec(shown, self.action, self.version)
 
     @property
+    def scales_own_heads(self) -> bool:
+        """Whether the Gaussian of a user's network is stretched over the action's bounds."""
+        return self.version > 2
+
+    @property
     def has_action_mask(self) -> bool:
         """Whether observations have an entry that is 0 for each option that may not be taken."""
         mask = self.observation.get(ACTION_MASK) if isinstance(self.observation, dict) else None

@@ -37,7 +37,8 @@ def with_traced(config: RunConfig, values: Mapping[str, Any]) -> RunConfig:
 def derived(config: RunConfig) -> dict[str, Any]:
     """What a user's `__post_init__` has stored beside the settings."""
     settings, fresh = settings_of(type(config)), dataclasses.replace(config)
-    return {name: x for name, x in (vars(fresh) | _fields(fresh)).items() if name not in settings}
+    stored = (vars(fresh) | _fields(fresh)).items()
+    return {name: x for name, x in stored if name not in (*settings, "_inherited")}
 
 
 def _fields(config: RunConfig) -> dict[str, Any]:

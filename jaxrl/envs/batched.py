@@ -12,6 +12,7 @@ from jaxtyping import Array, PRNGKeyArray, PyTree
 from jaxrl.core.errors import ConfigError, blaming
 from jaxrl.core.records import TimeStep
 from jaxrl.core.spaces import Box, Spec
+from jaxrl.envs.blow_ups import screened
 from jaxrl.kernels.sparse import replace_rows, select, update_rows
 from jaxrl.kernels.threefry import STANDARD
 
@@ -43,6 +44,7 @@ class Batched:
 
     draws_ahead = False  # Its state may be far larger than a row of the rollout.
     has_costly_reset = False
+    may_blow_up = True
     logged: tuple[str, ...]  # the names along the last axis of a timestep's `info`
     spec: Spec
 
@@ -82,7 +84,8 @@ class Batched:
 
     def _step(self, state: PyTree, action: Array, key: PRNGKeyArray) -> tuple[PyTree, TimeStep]:
         state, timestep = self._one.step(state, action, key)
-        return self._typed(state, _signals(timestep))
+        state, timestep = self._typed(state, _signals(timestep))
+        return state, screened(timestep, action, jnp) if self.may_blow_up else timestep
 
     def _typed(self, state: PyTree, timestep: TimeStep) -> tuple[PyTree, TimeStep]:
         """Give resets and steps the same types, as loops and branches require."""

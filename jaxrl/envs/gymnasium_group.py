@@ -6,7 +6,6 @@ observations only after all have stepped, when a shared buffer holds just the la
 
 import contextlib
 import copy
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 from numbers import Real
 from typing import Any
@@ -211,12 +210,11 @@ def number_in(info: Any, name: str) -> float | None:
 
 def _logged(info: Any, name: str) -> float:
     if (number := number_in(info, name)) is None:
-        warnings.warn(
-            f"log_info has {name!r}, but an episode ended without that number in its info, and "
-            "counts as 0; check the name, or have env give it on every episode's last step",
-            stacklevel=1,
+        raise ConfigError(
+            f"log_info has {name!r}, but an episode ended without that number in its info; check "
+            "the name, or have env give it on every episode's last step"
         )
-    return number or 0.0
+    return number
 
 
 def _reshaped(x: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:

@@ -81,6 +81,9 @@ class GymnaxEnv(Batched):
     def __init__(self, one: OneGymnax, version: int) -> None:
         env, params = self.env, self.params = one.env, one.params
         self.most_steps = getattr(params, "max_steps_in_episode", math.inf)
+        # gymnax's own tasks are a few bounded formulas, which a check would slow.
+        is_stock = type(env).__module__.startswith("gymnax.environments.")
+        self.may_blow_up = not (is_stock and is_plain(env) and "step_env" not in vars(env))
         action = action_space_of(env.action_space(params), version)
         try:
             super().__init__(one, action.parts if isinstance(action, Nested) else action)

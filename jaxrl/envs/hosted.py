@@ -7,9 +7,10 @@ from typing import Any, Self
 import jax
 import numpy as np
 
-from jaxrl.core.errors import unknown_info
+from jaxrl.core.errors import DivergedError, unknown_info
 from jaxrl.core.records import TimeStep
 from jaxrl.core.spaces import Spec
+from jaxrl.envs.blow_ups import UNENDED, is_finite, screened
 
 
 class Pool(abc.ABC):
@@ -32,7 +33,12 @@ class Pool(abc.ABC):
         # envpool aborts the process on a wrong length.
         if (shapes := [x.shape for x in actions]) != self._shapes:
             raise ValueError(f"actions have shapes {shapes}, but must have {self._shapes}")
-        return self._timestep(*self._step(actions))
+        now = self._timestep(*self._step(actions))
+        if is_finite((now.observation, now.reward, now.score)):
+            return now
+        if ((now := screened(now, None, np)).reward == UNENDED).any():
+            raise DivergedError(0, DivergedError.UNENDED)
+        return now
 
     def interrupt(self, which: np.ndarray) -> None:
         """Have the next step reset these environments too."""

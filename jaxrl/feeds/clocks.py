@@ -11,12 +11,14 @@ from jaxtyping import Array
 
 from jaxrl.core.config import RunConfig
 
+NEVER = np.uint32(2**32 - 1)  # as a count of episodes
+
 
 class Until(NamedTuple):
     """Advancing pauses after the update that reaches any of these, or that diverges."""
 
     step: Any = None  # only where updates vary in length
-    episodes: Any = np.float32(math.inf)
+    episodes: Any = NEVER
     running_return: Any = np.float32(math.inf)
 
 

@@ -13,7 +13,7 @@ from jaxrl.core.config_parts import EpisodeConfig
 from jaxrl.core.errors import ConfigError
 from jaxrl.core.records import BY_ROW, TimeStep, Trajectory
 from jaxrl.feeds.clocks import Clock, CountingClock
-from jaxrl.feeds.feed import Actors, Collected, EpisodeTotals, Feed, Player
+from jaxrl.feeds.feed import Actors, Collected, EpisodeTotals, Feed, Player, blow_ups_in
 from jaxrl.ops.masking import masked
 
 _Whole = tuple[Trajectory, EpisodeTotals]
@@ -80,10 +80,11 @@ class Episodes(Feed):
         (episodes, totals), steps = whole, index * self.stretch + 1 + jnp.arange(self.stretch)
         ends = outcomes.last | (steps >= self.length)[:, None]
         end = jnp.where(ends, steps[:, None], self.length + 1).min(0)
-        valid = (steps[:, None] <= end) & (totals.finished == 0)
-        added = [valid, valid & ends, masked(outcomes.score, valid), valid]
+        played = (steps[:, None] <= end) & (totals.finished == 0)
+        valid, blow_ups = played & chunk.valid, masked(blow_ups_in(outcomes), played)
+        added = [valid, played & ends, masked(outcomes.score, valid), valid, blow_ups]
         sums = EpisodeTotals(*jnp.stack(added, dtype=jnp.float32).sum(1))
-        info = jax.tree.map(lambda x: x.sum(0), masked(outcomes.info, valid & ends))
+        info = jax.tree.map(lambda x: x.sum(0), masked(outcomes.info, played & ends))
         totals = jax.tree.map(jnp.add, totals, sums._replace(info=info))
 
         rows = put(0, episodes[:BY_ROW], chunk._replace(valid=valid)[:BY_ROW])
@@ -94,5 +95,5 @@ class Episodes(Feed):
 
 def _emptied(spare: Trajectory, no_info: Array | None) -> _Whole:
     """Clearing every row would take longer than a short episode."""
-    zeros = jnp.zeros((4, spare.valid.shape[1]), jnp.float32)
+    zeros = jnp.zeros((5, spare.valid.shape[1]), jnp.float32)
     return spare._replace(valid=spare.valid & False), EpisodeTotals(*zeros)._replace(info=no_info)

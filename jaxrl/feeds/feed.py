@@ -4,6 +4,7 @@ import abc
 from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol, Self
 
+import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
 from jaxrl.core.config import RunConfig
@@ -25,7 +26,12 @@ class EpisodeTotals(NamedTuple):
     finished: Float[Array, "..."]
     score: Float[Array, "..."]  # of the finished episodes
     length: Float[Array, "..."]
+    blow_ups: Float[Array, "..."]  # infinite if one did not end its episode
     info: Float[Array, "... K"] | None = None
+
+
+def blow_ups_in(outcomes: TimeStep) -> Float[Array, "T B"]:
+    return jnp.where(outcomes.score == -jnp.inf, jnp.inf, outcomes.first & outcomes.last)
 
 
 class Actors(NamedTuple):
@@ -88,6 +94,10 @@ class Feed(abc.ABC):
     def init(self, like: Trajectory) -> Any:
         """What it stores between updates, with a first axis over environments."""
         return None
+
+    def is_learning(self, stored: Any) -> Any:
+        """Whether the update that left this `stored` has learned, and so has metrics."""
+        return True
 
     def serve(
         self, learn: Learn, state: Any, stored: Any, rollout: Trajectory, key: PRNGKeyArray

@@ -20,7 +20,7 @@ class Replay(Rollouts):
     """Each rollout goes into a `Buffer`, and `learn` then gets `num_batches` of `Transitions`.
 
     Each device keeps and draws from its own environments' rows. Until the buffer has
-    `warm_up_steps`, nothing is learned and every metric is 0. With a `priority_exponent`, `learn`
+    `warm_up_steps`, nothing is learned and its metrics are NaN. With a `priority_exponent`, `learn`
     must return each transition's error as the metric "priority", an array `[1, N]`.
     """
 
@@ -39,6 +39,9 @@ class Replay(Rollouts):
 
     def init(self, like: Trajectory) -> Stored:
         return self.buffer.init(like)
+
+    def is_learning(self, stored: Stored) -> Array:
+        return stored.size[0] >= self._warm_rows
 
     def serve(
         self, learn: Learn, state: Any, stored: Stored, rollout: Trajectory, key: PRNGKeyArray
@@ -65,6 +68,6 @@ class Replay(Rollouts):
         like = jax.eval_shape(learn, state, batch, key)[1]
         # The rows stay out of the loop's state, so that nothing is tempted to copy them.
         start = (state, stored._replace(rows=None), jnp.zeros_like(like.array))  # type: ignore[arg-type]
-        state, ranks, sums = repeat_if(stored.size[0] >= self._warm_rows, self._count, step, start)
+        state, ranks, sums = repeat_if(self.is_learning(stored), self._count, step, start)
         means = Packed(sums / jnp.where(like.is_total, 1, self._count), like.names)
         return state, ranks._replace(rows=stored.rows), means

@@ -9,7 +9,7 @@ from jaxtyping import Array
 from jaxrl.core.config import RunConfig
 from jaxrl.core.records import TimeStep
 from jaxrl.feeds.clocks import Clock
-from jaxrl.feeds.feed import Actors, Collected, EpisodeTotals, Feed, Player, Tally
+from jaxrl.feeds.feed import Actors, Collected, EpisodeTotals, Feed, Player, Tally, blow_ups_in
 from jaxrl.kernels import loops
 from jaxrl.ops.masking import masked
 
@@ -35,7 +35,7 @@ class Rollouts(Feed):
 def _tally_episodes(tally: Tally, outcomes: TimeStep) -> tuple[Tally, EpisodeTotals]:
     def step(carry: tuple[Tally, Array], row: tuple[Array, ...]) -> tuple[Any, None]:
         (tally, totals), (score_t, valid_t, last_t) = carry, row
-        tally = masked(Tally(tally.score + score_t, tally.length + 1), valid_t)
+        tally = masked(Tally(tally.score + score_t, tally.length + valid_t), valid_t | last_t)
         added = jnp.stack([valid_t, last_t, *masked(tally, last_t)], dtype=jnp.float32)
         return (tally, totals + added), None
 
@@ -43,4 +43,4 @@ def _tally_episodes(tally: Tally, outcomes: TimeStep) -> tuple[Tally, EpisodeTot
     rows = (outcomes.score, ~outcomes.first, outcomes.last)
     (tally, totals), _ = loops.scan(step, (tally, totals), rows, together=16)
     info = None if outcomes.info is None else masked(outcomes.info, outcomes.last).sum(0)
-    return tally, EpisodeTotals(*totals)._replace(info=info)
+    return tally, EpisodeTotals(*totals, blow_ups_in(outcomes).sum(0), info)  # type: ignore[call-arg]

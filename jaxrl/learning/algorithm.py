@@ -24,7 +24,7 @@ from jaxrl.learning.descent import Descent
 from jaxrl.networks.policy import Params
 from jaxrl.ops.statistics import RunningStatistics, masked_mean
 
-_TAKEN = ("step", "episodes", "episode_return", "episode_length")
+_TAKEN = ("step", "episodes", "episode_return", "episode_length", "blow_ups")
 
 
 class Algorithm(NamedTuple):

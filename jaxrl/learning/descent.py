@@ -111,7 +111,7 @@ class Descent:
         if self.axis_name is not None:
             gradients = lax.all_gather(gradients, self.axis_name, tiled=True)
         total, count = sum_devices((sums.array.sum(0), valid.sum()), self.axis_name)
-        return gradients, Packed(total / count, sums.names).unpack()
+        return gradients, Packed(total / jnp.maximum(count, 1), sums.names).unpack()
 
     @property
     def _actor(self) -> Actor:

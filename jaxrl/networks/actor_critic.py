@@ -27,6 +27,7 @@ class ActorCritic(Network):
     critic_head: nn.Module | None = None
     squashes: bool = False
     has_std_head: bool = False
+    _has_own_heads = False
 
     @property
     def _takes_codes(self) -> bool:
@@ -69,7 +70,7 @@ class FeedForward(Network):
         def forward(observations: PyTree) -> Outputs:
             policy, value = self.module(observations)
             if not isinstance(policy, Distribution):
-                policy = distribution_of(self, policy, self.action_space, is_in_units=True)
+                policy = distribution_of(self, policy, self.action_space)
             # A shared `log_std` needs a row per frame before the frames are unfolded.
             if isinstance(policy, DiagonalGaussian | Hybrid):
                 policy = policy._replace(

@@ -43,6 +43,7 @@ class Attention(Network):
     squashes: bool = False
     has_std_head: bool = False
 
+    _has_own_heads = False
     takes_feedback = True
 
     @property

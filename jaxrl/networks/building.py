@@ -1,7 +1,6 @@
 """From settings, or a user's module, to a checked `Network`."""
 
 import math
-import warnings
 from typing import Any
 
 import flax.linen as nn
@@ -11,21 +10,21 @@ from jax.extend.core import subjaxprs
 from jaxtyping import PRNGKeyArray, PyTree
 
 from jaxrl.core.config_parts import NetworkConfig, TorsoConfig
-from jaxrl.core.errors import ConfigError, blaming, one_line
+from jaxrl.core.errors import ConfigError, blaming, brief, one_line
 from jaxrl.core.registry import NETWORKS
 from jaxrl.core.spaces import Box, Codes, Spec
 from jaxrl.kernels.forms import forced
 from jaxrl.networks import torsos
 from jaxrl.networks.actor_critic import ActorCritic, FeedForward
 from jaxrl.networks.attention import Attention, as_images
-from jaxrl.networks.heads import form_of, is_far_from_unit
+from jaxrl.networks.heads import form_of
 from jaxrl.networks.interface import Inputs, Network
 from jaxrl.networks.mazes import MazeCNN
 from jaxrl.networks.policy import Policy, encode, inputs_of
 
 _FORMS = "return features [N, F] or a pair (logits or mean [N, A], value [N])"
 
-_SMALLEST_IMAGE = {"minatar_cnn": 3, "nature_cnn": 36, "impala_cnn": 1}
+_SMALLEST_IMAGE = {"minatar_cnn": 3, "nature_cnn": 36, "nature_convolutions": 36, "impala_cnn": 1}
 _PROBE_ROWS = 211  # a prime, which tells the arrays that grow with the batch from weights
 
 
@@ -61,9 +60,11 @@ def build_network(
 
 def _from_module(config: TorsoConfig, spec: Spec, module: Any, shared: bool) -> Network:
     if not isinstance(module, nn.Module):
+        is_nnx = any(base.__module__.startswith("flax.nnx") for base in type(module).__mro__)
+        fix = "write it with flax.linen" if is_nnx else "built-in networks are named in the config"
+        shown = "a Flax NNX module" if is_nnx else brief(module)
         raise ConfigError(
-            f"network is {module!r}, but must be an instance of a flax.linen.Module; built-in "
-            "networks are named in the config"
+            f"network is {shown}, but must be an instance of flax.linen.Module; {fix}"
         )
     if config.compute_dtype != "float32":
         raise ConfigError(
@@ -77,13 +78,6 @@ def _from_module(config: TorsoConfig, spec: Spec, module: Any, shared: bool) -> 
             "network has its own heads; make it return features, or set recurrent = 'none'"
         )
     _check_outputs(network, spec)
-    if is_far_from_unit(spec.action) and not isinstance(network, ActorCritic):
-        warnings.warn(
-            "network has its own heads, so its mean is in the environment's units, and the action "
-            f"bounds of {spec.action} are not near -1 and 1; scale its mean and deviation to them, "
-            "or have it return features so that jaxrl does",
-            stacklevel=2,
-        )
     return network
 
 
@@ -150,9 +144,9 @@ def _named_torso(config: TorsoConfig, spec: Spec, widths: tuple[int, ...]) -> nn
             )
         return MazeCNN(widths, dtype=dtype)
     cnn: nn.Module = torsos.ImpalaCNN(dtype=dtype)
-    if name == "nature_cnn":
-        is_normed = config.activation.startswith("normed")
-        cnn = torsos.NatureCNN(dtype=dtype, activation=activation if is_normed else nn.relu)
+    if name.startswith("nature"):
+        features, is_normed = 512 * (name == "nature_cnn"), config.activation.startswith("normed")
+        cnn = torsos.NatureCNN(features, dtype, activation=activation if is_normed else nn.relu)
     if name == "minatar_cnn":
         cnn = torsos.MinAtarCNN(widths, activation, dtype=dtype)
     seen = jax.eval_shape(lambda: encode(spec, spec.blank_observation(1)))
@@ -255,6 +249,11 @@ def _trace(module: nn.Module, spec: Spec, arguments: Any) -> Any:
     except ConfigError:
         raise
     except Exception as error:
+        if "dropout" in one_line(error).lower():
+            raise ConfigError(
+                "network has Dropout, which needs random keys that jaxrl does not give it; remove "
+                "that layer, or give it deterministic=True"
+            ) from error
         raise ConfigError(
             f"network fails on a batch of observations {spec.observation} ({one_line(error)}); "
             f"it must take that batch and {_FORMS}"

@@ -31,7 +31,8 @@ def outputs_of(owner: Any, actor: Float[Array, "T B F"], critic: Float[Array, "T
         if owner.squashes:
             distribution = _squashed(owner, output, actor)
         else:
-            distribution = distribution_of(owner, output, owner.action_space)
+            space = owner.action_space
+            distribution = in_bounds(distribution_of(owner, output, space), space)
         if owner.critic_head is None:
             return Outputs(distribution, Linear(1, 1.0, name="value_head")(critic)[..., 0])
         outputs = Outputs(distribution, owner.critic_head(critic))
@@ -53,10 +54,7 @@ def _shared_log_std(owner: nn.Module, mean: Array) -> Array:
     return _limited(owner.param("log_std", nn.initializers.zeros, mean.shape[-1:], jnp.float32))
 
 
-def distribution_of(
-    owner: nn.Module, output: Array, space: Space, *, is_in_units: bool = False
-) -> Distribution:
-    """A Gaussian's mean and deviation follow the space's bounds, unless they are in its units."""
+def distribution_of(owner: nn.Module, output: Array, space: Space) -> Distribution:
     space = _flat(space)
     if isinstance(space, Discrete):
         return Categorical(output)
@@ -64,13 +62,20 @@ def distribution_of(
         return MultiCategorical(_by_choice(output, space, -jnp.inf))
     if isinstance(space, Nested):
         logits, mean = jnp.split(output, [space.choices.size], -1)
-        numbers = distribution_of(owner, mean, space.numbers, is_in_units=is_in_units)
+        numbers = distribution_of(owner, mean, space.numbers)
         return Hybrid(_by_choice(logits, space.choices, -jnp.inf), *numbers)
-    log_std = _shared_log_std(owner, output)
-    if space.scale and not is_in_units:
-        centre, scale = np.array([space.centre, space.scale], np.float32)
-        output, log_std = centre + scale * output, log_std + np.log(scale)
-    return DiagonalGaussian(output, jnp.broadcast_to(log_std, output.shape))
+    return DiagonalGaussian(output, jnp.broadcast_to(_shared_log_std(owner, output), output.shape))
+
+
+def in_bounds(distribution: Distribution, space: Space) -> Distribution:
+    """From a Gaussian over numbers near ±1, to one in the units of the action's bounds."""
+    numbers = space.numbers if isinstance(space, Nested) else space
+    is_gaussian = isinstance(distribution, DiagonalGaussian | Hybrid)
+    if not (is_gaussian and isinstance(numbers, Box) and numbers.scale):
+        return distribution
+    unit: Any = distribution
+    centre, scale = np.array([numbers.centre, numbers.scale], np.float32)
+    return unit._replace(mean=centre + scale * unit.mean, log_std=unit.log_std + np.log(scale))
 
 
 def frame_of(space: Space, user: str, fix: str) -> tuple[np.ndarray, np.ndarray]:
@@ -119,12 +124,6 @@ def as_features(sample: Array, space: Space) -> Array:
         return jnp.append(as_features(choices, space.choices), as_features(numbers, space.numbers))
     x = sample.ravel().astype(jnp.float32)
     return (x - np.float32(space.centre)) / np.float32(space.scale) if space.scale else x  # type: ignore[arg-type]
-
-
-def is_far_from_unit(space: Space) -> bool:
-    """Whether some bounds lie where a Gaussian of mean 0 and deviation 1 does not cover them."""
-    numbers = space.numbers if isinstance(space, Nested) else space
-    return isinstance(numbers, Box) and bool(numbers.scale)
 
 
 def _flat(space: Space) -> Space:

@@ -30,6 +30,7 @@ class Network(nn.Module):
     """An actor and a critic. Acting is the case `T = B = 1`."""
 
     takes_feedback: ClassVar[bool] = False
+    _has_own_heads: ClassVar[bool] = True
 
     @nn.nowrap
     def initial_carry(self) -> PyTree:

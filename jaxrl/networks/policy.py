@@ -1,5 +1,6 @@
 """A network with its weights and its normaliser: everything needed to act."""
 
+import dataclasses
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -9,10 +10,11 @@ import numpy as np
 from flax import struct
 from jaxtyping import Array, ArrayLike, PRNGKeyArray, PyTree
 
+from jaxrl.core.config import RunConfig
 from jaxrl.core.errors import ConfigError
 from jaxrl.core.spaces import ACTION_MASK, Box, Codes, Discrete, MultiDiscrete, Spec, arranged
 from jaxrl.networks.attention import Attention
-from jaxrl.networks.heads import as_features, with_mask
+from jaxrl.networks.heads import as_features, in_bounds, with_mask
 from jaxrl.networks.interface import Inputs, Network, Outputs
 from jaxrl.ops import EpsilonGreedy, RunningStatistics, masked
 
@@ -33,6 +35,15 @@ class Params(NamedTuple):
         return value if self.reward_unit is None else value * self.reward_unit
 
 
+@dataclasses.dataclass(frozen=True)
+class Home:
+    """The `options` that a policy's environment had in training. A user's own has no `name`."""
+
+    name: str | None
+    text: str  # of the options, which may be arrays
+    options: Mapping[str, Any] = dataclasses.field(compare=False, repr=False)
+
+
 @struct.dataclass
 class Policy:
     """A trained policy. It is a pytree, so it passes through `jit` and `vmap`."""
@@ -40,6 +51,7 @@ class Policy:
     params: Params
     network: Network = struct.field(pytree_node=False)
     spec: Spec = struct.field(pytree_node=False)
+    home: Home | None = struct.field(pytree_node=False, default=None, kw_only=True)
 
     def initial_carry(self) -> PyTree:
         """The memory to start each episode with."""
@@ -118,6 +130,8 @@ class Policy:
             {"params": self.params.weights}, memory, inputs, rngs=rngs
         )
         memory, (distribution, value) = applied
+        if self.network._has_own_heads and self.spec.scales_own_heads:
+            distribution = in_bounds(distribution, self.spec.action)
         if self.spec.has_action_mask:
             distribution = with_mask(distribution, observation[ACTION_MASK], self.spec.action)
             if isinstance(distribution, EpsilonGreedy):  # whose value is the best allowed action's
@@ -171,6 +185,13 @@ class Policy:
         inputs = jax.tree.map(lambda x: x[None, None], (observation, first, feedback))
         carry, outputs = self.apply(carry, *inputs, key=key)  # type: ignore[misc]
         return jax.tree.map(lambda x: x[0], carry), jax.tree.map(lambda x: x[0, 0], outputs)
+
+
+def at_home(policy: Policy, config: RunConfig, has_own_env: bool) -> Policy:
+    if not (options := config.env_options):
+        return policy
+    home = Home(None if has_own_env else config.env, repr(sorted(options.items())), options)
+    return dataclasses.replace(policy, home=home)
 
 
 def inputs_of(spec: Spec, encoded: PyTree, first: Array, feedback: Array | None) -> Inputs:

@@ -49,7 +49,10 @@ class MinAtarCNN(nn.Module):
 
 
 class NatureCNN(nn.Module):
-    """Three convolutions and a dense layer (Mnih et al., 2015). Channels come first or last."""
+    """Three convolutions and a dense layer (Mnih et al., 2015). Channels come first or last.
+
+    With 0 `features`, it has no dense layer.
+    """
 
     features: int = 512
     dtype: DTypeLike = "float32"
@@ -63,7 +66,7 @@ class NatureCNN(nn.Module):
             x = x if index == 0 or rectifies else self.activation(x)
             x = Conv(depth, size, stride, "VALID", rectifies=rectifies, name=f"conv_{index}")(x)
         x = self.activation(x).reshape(len(x), -1)
-        return self.activation(Linear(self.features, GAIN, name="dense")(x))
+        return self.activation(Linear(self.features, GAIN, name="dense")(x)) if self.features else x
 
 
 class ImpalaCNN(nn.Module):

@@ -66,6 +66,7 @@ def _read(folder: Path, label: str) -> StoredRun | None:
     cls = config_class(fields.algorithm, built_in=True) if is_built_in else ActorCriticConfig
     # An older run lacks newer settings.
     settings = dataclasses.asdict(cls()) | {"algorithm": fields.algorithm} | fields.for_class(cls)
+    del settings["_inherited"]
     for table in ("env_options", "test_env_options", "network_options"):
         settings |= {f"{table}.{name}": x for name, x in settings.pop(table, {}).items()}
     settings |= {"init_from": info.init_from} if info.init_from else {}

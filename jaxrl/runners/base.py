@@ -1,7 +1,7 @@
 """What the two runners share: a run's state, its devices, and an update from a rollout."""
 
 import abc
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from functools import partial
 from typing import Any, NamedTuple
@@ -10,20 +10,24 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Array, Int, PRNGKeyArray, PyTree, UInt32
+from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree, UInt32
 
 from jaxrl.core.config import RunConfig
+from jaxrl.core.errors import DivergedError
 from jaxrl.core.records import Context, Metrics, Packed, Result, Trajectory
 from jaxrl.feeds.clocks import Until
 from jaxrl.feeds.feed import Actors, Collected, EpisodeTotals
 from jaxrl.learning.scheduling import Scheduled
-from jaxrl.networks.policy import Policy
+from jaxrl.networks.policy import Policy, at_home
 from jaxrl.ops.masking import masked, sum_devices
 from jaxrl.runners import devices
 from jaxrl.runners.devices import BY_ENV, SHARED
 from jaxrl.runners.playing import CompiledPlayer, Inputs, compiled_form, init_actors, player_of
 from jaxrl.runners.streams import LEARN, START, WEIGHTS, Origin, key_at, origin_of
 from jaxrl.runners.summary import RunningReturn, Summary
+
+# Page's cumulative sum: a run stops once its blow-ups are this many ahead of that share of steps.
+_MOST_BLOW_UPS, _ALLOWED_SHARE = 20, 0.02
 
 
 class Envs(NamedTuple):
@@ -41,6 +45,7 @@ class RunState(NamedTuple):
     origin: Origin
     updates: Int[Array, ""]
     diverged_at: Int[Array, ""]  # the first update with a non-finite loss, or 0
+    blow_ups: Float[Array, ""]  # recent ones, beyond the share of steps that is allowed
     summary: Summary
     lagged_params: PyTree  # from before the latest update, if policy_lag = 1
     test_actors: Actors | None
@@ -72,7 +77,7 @@ class Advanced(NamedTuple):
     state: RunState
     seconds: dict[str, float]  # by phase
     failure: BaseException | None = None
-    diverged: Mapping[int, int] = {}  # from a run's place among `each` to its step
+    diverged: Mapping[int, DivergedError] = {}  # by a run's place among `each`
 
 
 # From a state, the most updates, whether they open a log interval, and limits.
@@ -92,6 +97,7 @@ class Runner(abc.ABC):
 
     phases: tuple[str, ...] = ()  # the metrics that time a log interval
     is_on_host = False
+    seats: Sequence[tuple[int, ...]] = ((),)  # the index of each run in a state's arrays
 
     def __init__(self, config: RunConfig, envs: Envs, context: Context, mesh: Any = None) -> None:
         self.config, self.envs, self.mesh = config, envs, None
@@ -135,11 +141,11 @@ class Runner(abc.ABC):
         return init_actors(self.algorithm.actor, numbers, *started)
 
     def policy(self, params: PyTree) -> Policy:
-        return self.algorithm.actor.policy(params)
+        return at_home(self.algorithm.actor.policy(params), self.config, self.context.has_own_env)
 
     def each(self, tree: PyTree) -> list[PyTree]:
         """A part of a fetched state, for each run that it holds."""
-        return [tree]
+        return [jax.tree.map(lambda x, at=at: x[at] if at else x, tree) for at in self.seats]
 
     def place(self, state: RunState) -> RunState:
         """Give each device its share of a whole state, which every host has in its own memory."""
@@ -152,6 +158,9 @@ class Runner(abc.ABC):
     def fetch(self, state: RunState) -> RunState:
         """A copy in this host's memory, with the actors of this host's devices only."""
         return jax.tree.map(devices.fetch, state)
+
+    def buffer_of(self, state: RunState) -> PyTree:
+        return state.stored
 
     def position(self, state: RunState) -> tuple[int, int]:
         """The updates and the steps so far."""
@@ -192,11 +201,12 @@ class Runner(abc.ABC):
             origin=origin,
             updates=zero,
             diverged_at=zero,
+            blow_ups=jnp.zeros((), jnp.float32),
             summary=nothing(),
             lagged_params=learner.params if config.policy_lag else None,
             test_actors=test and start(test, config.num_envs, self.num_test_envs),
             test_summary=test and nothing(env=test),
-            running_return=RunningReturn(*jnp.zeros(2, jnp.float32)),
+            running_return=RunningReturn(jnp.zeros((), jnp.float32), jnp.zeros((), jnp.uint32)),
             steps=self.clock.start(),
             stored=None,
         )
@@ -241,13 +251,16 @@ class Runner(abc.ABC):
             state.learner, state.stored, trajectory, *self._when(state)
         )
         updates, total = state.updates + 1, self._summed(totals)
-        diverges = (state.diverged_at == 0) & ~jnp.isfinite(metrics.unpack()["loss"])
+        is_sound = state.diverged_at == 0
+        blow_ups = jnp.maximum(state.blow_ups + total.blow_ups - _ALLOWED_SHARE * total.rows, 0)
+        fails = ~jnp.isfinite(metrics.unpack()["loss"]) | (blow_ups > _MOST_BLOW_UPS)
         return state._replace(
             learner=learner,
             stored=stored,
             updates=updates,
-            diverged_at=jnp.where(diverges, updates, state.diverged_at),
-            summary=state.summary.add(total, metrics),
+            diverged_at=jnp.where(is_sound & fails, updates, state.diverged_at),
+            blow_ups=jnp.where(is_sound, blow_ups, state.blow_ups),
+            summary=state.summary.add(total, metrics, self.algorithm.feed.is_learning(stored)),
             test_summary=state.test_summary and state.test_summary.add(self._summed(test)),
             running_return=state.running_return.add(total),
             steps=self.clock.add(state.steps, total.rows),
@@ -258,6 +271,13 @@ class Runner(abc.ABC):
         info = None if totals.info is None else totals.info.sum(0)
         counts, info = sum_devices((jnp.stack(totals[:-1]).sum(1), info), self.axis_name)
         return EpisodeTotals(*counts)._replace(info=info)
+
+
+def failure_at(step: int, blow_ups: Any) -> DivergedError:
+    """Of a run that has diverged with these `blow_ups` in its state."""
+    if blow_ups <= _MOST_BLOW_UPS:
+        return DivergedError(step)
+    return DivergedError(step, DivergedError.COMMON if blow_ups < np.inf else DivergedError.UNENDED)
 
 
 def open_interval(state: RunState, is_new: Array) -> RunState:

@@ -17,6 +17,7 @@ from jaxtyping import Array, PyTree
 
 from jaxrl.core.errors import DivergedError
 from jaxrl.core.records import BY_ROW, TimeStep, Trajectory
+from jaxrl.envs.blow_ups import is_finite
 from jaxrl.envs.hosted import HostEnv, Pool
 from jaxrl.feeds.feed import Actors
 from jaxrl.kernels.sparse import select
@@ -225,10 +226,6 @@ class HostPlayer:
         while goes_on(start):
             start = step(start)
         return start
-
-
-def is_finite(action: PyTree) -> bool:
-    return all(x.dtype.kind != "f" or np.isfinite(x).all() for x in jax.tree.leaves(action))
 
 
 def _joined(trajectories: list[Trajectory], totals: list[PyTree]) -> PyTree:

@@ -12,7 +12,7 @@ from jax import lax
 from jaxtyping import Array, PRNGKeyArray
 
 from jaxrl.core.records import Result
-from jaxrl.feeds.clocks import Until
+from jaxrl.feeds.clocks import NEVER, Until
 from jaxrl.kernels.loops import repeat_while
 from jaxrl.runners import base
 from jaxrl.runners.base import LAYOUT, Advanced, Program, RunState
@@ -69,7 +69,7 @@ class CompiledRunner(base.Runner):
             elif good := int(state.diverged_at) - int(before.updates) - 1:
                 before = compiled(before, np.int32(good), np.bool_(is_new), until)
             step = self.position(state._replace(updates=state.diverged_at))[1]
-            return Advanced(before, {}, diverged={0: step})
+            return Advanced(before, {}, diverged={0: base.failure_at(step, state.blow_ups)})
 
         yield advance
 
@@ -89,7 +89,7 @@ class CompiledRunner(base.Runner):
             if until is None:  # which under vmap is one test for all runs
                 return is_due
             if count > 1:  # No one can tell in advance which update will reach these.
-                is_due &= jnp.isinf(until.episodes) & jnp.isinf(until.running_return)
+                is_due &= (until.episodes == NEVER) & jnp.isinf(until.running_return)
             return is_due & ((done == 0) | ~self._pauses(state, until))
 
         def update(loop: tuple[Array, RunState, Any]) -> tuple[Array, RunState, Any]:

@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Array, PRNGKeyArray, PyTree
 
 from jaxrl.core.config import RunConfig
-from jaxrl.core.errors import ConfigError, DivergedError
+from jaxrl.core.errors import ConfigError
 from jaxrl.core.records import Context, Result
 from jaxrl.feeds.clocks import Until
 from jaxrl.feeds.feed import Collected
@@ -83,7 +83,7 @@ class HostRunner(base.Runner):
                 count, until = clock.plan(*position, pause)
                 state, seconds, failure, diverged = advance(state, count, True, until)
                 if failure is not None or diverged:
-                    raise failure or DivergedError(diverged[0])
+                    raise failure or diverged[0]
                 position, logged = self.position(state), jax.device_get(state.logged)
                 times = {phase: np.float32(x) for phase, x in seconds.items()}
                 rows.append({"step": clock.dtype.type(position[1])} | base.report(*logged) | times)
@@ -105,8 +105,8 @@ class HostRunner(base.Runner):
         update = Program(self.update, arguments, _UPDATE_LAYOUT)
         return {"update": update, "step": self.collectors[0].program(inputs, count, self.mesh)}
 
-    def fetch(self, state: RunState) -> RunState:
-        return super().fetch(state._replace(stored=state.stored and (self.stored or state.stored)))
+    def buffer_of(self, state: RunState) -> PyTree:
+        return state.stored and (self.stored or state.stored)
 
     def shapes(self, state: RunState, count: int) -> Collected:
         """Of what `count` environments collect."""

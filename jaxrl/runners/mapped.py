@@ -19,7 +19,7 @@ from jaxrl.core.records import is_key
 from jaxrl.core.tracing import with_traced
 from jaxrl.feeds.clocks import Until
 from jaxrl.runners import devices
-from jaxrl.runners.base import Advance, Advanced, Runner, RunState
+from jaxrl.runners.base import Advance, Advanced, Runner, RunState, failure_at
 from jaxrl.runners.compiled import CompiledRunner
 from jaxrl.runners.memory import memory_per_device
 
@@ -34,7 +34,6 @@ class MappedRunner(CompiledRunner):
     """Its state has a first axis over runs. `runner` is any one's, and `floats` vary among them."""
 
     _runs_mesh: Any
-    _seats: list[int]  # of the runs
     _owners: list[int]  # the run in each slot
     _seeds: np.ndarray
     _values: PyTree
@@ -55,9 +54,9 @@ class MappedRunner(CompiledRunner):
     def seated(self, size: int, configs: Mapping[int, RunConfig]) -> Self:
         """For a batch of `size`, with `configs` in some of its seats and copies in the others."""
         batch, (mesh, slots) = copy.copy(self), devices.spread_runs(size)
-        batch._runs_mesh, batch._seats = mesh, list(configs)
-        batch._owners = [batch._seats.index(x) if x in configs else 0 for x in slots]
-        padded = [configs[batch._seats[owner]] for owner in batch._owners]
+        batch._runs_mesh, batch.seats, taken = mesh, [(x,) for x in configs], list(configs)
+        batch._owners = [taken.index(x) if x in configs else 0 for x in slots]
+        padded = [configs[taken[owner]] for owner in batch._owners]
         batch._seeds = np.array([x.seed for x in padded], np.uint32)
         batch._values = {n: np.float32([getattr(x, n) for x in padded]) for n in self._floats}  # type: ignore[arg-type]
         return batch
@@ -74,9 +73,6 @@ class MappedRunner(CompiledRunner):
         shared = (np.int32(count), np.bool_(is_new))
         return self._advance_jit(self._runs_mesh, state, self._values, *shared)
 
-    def each(self, tree: PyTree) -> list[PyTree]:
-        return [jax.tree.map(lambda x, seat=seat: x[seat], tree) for seat in self._seats]
-
     @contextlib.contextmanager
     def running(self, state: RunState) -> Iterator[Advance]:
         arguments = (self._runs_mesh, state, self._values, np.int32(1), np.True_)
@@ -84,8 +80,12 @@ class MappedRunner(CompiledRunner):
 
         def advance(state: RunState, count: int, is_new: bool, until: Until) -> Advanced:
             after = compiled(state, self._values, np.int32(count), np.bool_(is_new))
-            updates = enumerate(self.each(jax.device_get(after.diverged_at)))
-            diverged = {i: self.clock.step(int(x), None) for i, x in updates if x and i not in lost}
+            ends = self.each(jax.device_get((after.diverged_at, after.blow_ups)))
+            diverged = {
+                i: failure_at(self.clock.step(int(update), None), blow_ups)
+                for i, (update, blow_ups) in enumerate(ends)
+                if update and i not in lost
+            }
             lost.update(diverged)
             return Advanced(state if diverged else after, {}, diverged=diverged)
 

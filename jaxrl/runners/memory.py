@@ -20,6 +20,9 @@ from jaxrl.runners.base import Runner
 _BYTES_BESIDE_OBSERVATION = 16  # at the least: action, reward, value and log-probability
 _BYTES_BESIDE_ACTION = 10  # in a buffer: a reward, two flags and a priority
 
+_BUFFER = "buffer_size"
+_SHARE_TO_SAVE = 0.5  # of a buffer's size, in the host's memory, at the most
+
 
 class Need(NamedTuple):
     """A part of one device's memory."""
@@ -41,12 +44,12 @@ def needs(runner: Runner, num_devices: int) -> list[Need]:
         lambda: (algorithm.init(jax.random.key(0)), algorithm.actor.init_carry())
     )
     has_two = is_host and config.policy_lag
-    rollout = (1 + has_two) * (_BYTES_BESIDE_OBSERVATION + _bytes_of(observation))
-    per_env = _bytes_of((state, observation, carry))
+    rollout = (1 + has_two) * (_BYTES_BESIDE_OBSERVATION + bytes_of(observation))
+    per_env = bytes_of((state, observation, carry))
     test_rows = runner.num_test_envs * algorithm.feed.stretch
     num_envs = config.num_envs * (1 + config.resets_per_rollout) + runner.num_test_envs
     # Beside the learner's state there are gradients, and on the host its next state.
-    weights = (1 + is_host) * _bytes_of(learner) + _bytes_of(learner.params)
+    weights = (1 + is_host) * bytes_of(learner) + bytes_of(learner.params)
     parts = [
         Need(
             f"a rollout of num_envs x rollout_length = {config.num_envs:,} x "
@@ -69,10 +72,10 @@ def needs(runner: Runner, num_devices: int) -> list[Need]:
     if isinstance(algorithm.feed, Replay):
         buffer = algorithm.feed.buffer
         action = sum(4 * math.prod(x.shape) for x in jax.tree.leaves(env.spec.action_parts))
-        row = _bytes_of(observation) // buffer.frame_stack + action + _BYTES_BESIDE_ACTION
+        row = bytes_of(observation) // buffer.frame_stack + action + _BYTES_BESIDE_ACTION
         rows = buffer.capacity * config.num_envs
         what = f"a replay buffer of {rows:,} steps"
-        parts.append(Need(what, row * rows // num_devices, "buffer_size"))
+        parts.append(Need(what, row * rows // num_devices, _BUFFER))
     return sorted(parts, key=lambda part: -part.bytes)
 
 
@@ -118,6 +121,15 @@ def refuse_what_cannot_fit(runner: Runner) -> None:
             f"the run needs about {size(total)} of memory on each device, but there is "
             f"{size(room)}: {advice(parts, room)}"
         )
+    if getattr(config, "checkpoint_buffer", False):
+        whole = sum(part.bytes for part in parts if part.settings == _BUFFER) * num_devices
+        held = total * num_devices // hosts if jax.default_backend() == "cpu" else 0
+        if (needed := pools // hosts + held + int(_SHARE_TO_SAVE * whole)) > memory:
+            raise ConfigError(
+                f"the run needs about {size(needed)} of memory while it saves its replay buffer of "
+                f"{size(whole)}, but there is {size(memory)}; lower buffer_size, or set "
+                "checkpoint_buffer = false"
+            )
 
 
 def memory_per_device(count: int) -> int:
@@ -126,5 +138,5 @@ def memory_per_device(count: int) -> int:
     return own or usable_memory() // count
 
 
-def _bytes_of(tree: PyTree) -> int:
+def bytes_of(tree: PyTree) -> int:
     return sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(tree))

@@ -15,7 +15,7 @@ from jaxtyping import Array, PyTree
 from jaxrl.core.errors import DivergedError
 from jaxrl.feeds.clocks import Until
 from jaxrl.feeds.feed import Actors, Collected
-from jaxrl.runners.base import Advanced, RunState
+from jaxrl.runners.base import Advanced, RunState, failure_at
 from jaxrl.runners.collector import TRAJECTORY_LAYOUT, HostPlayer, Stopwatch
 from jaxrl.runners.devices import AXIS, BY_ENV, SHARED, local_copy
 from jaxrl.runners.playing import Inputs
@@ -79,12 +79,14 @@ class Session:
                     state, update, is_new and update == first, until, seconds
                 )
                 if pauses and new.diverged_at:
-                    return Advanced(state, seconds, diverged={0: self.runner.position(new)[1]})
+                    error = failure_at(self.runner.position(new)[1], new.blow_ups)
+                    return Advanced(state, seconds, diverged={0: error})
                 state = new
                 if pauses:
                     break
-        except DivergedError:  # by an action, and so perhaps on this host alone
-            return Advanced(state, seconds, DivergedError(self._step(state, update + 1)))
+        except DivergedError as error:  # while playing, and so perhaps on this host alone
+            step = self._step(state, update + 1)
+            return Advanced(state, seconds, DivergedError(step, error.cause))
         except BaseException as failure:  # Whatever it is, the caller has `state` to save first.
             return Advanced(state, seconds, failure)
         return Advanced(state, seconds)

@@ -1,6 +1,7 @@
 """From a config and the user's own objects to a runner, with every check that needs them all."""
 
 import warnings
+from collections.abc import Collection
 from typing import Any
 
 from jaxrl.core.config import RunConfig
@@ -15,7 +16,7 @@ from jaxrl.kernels.plugins import will_use_accelerator
 from jaxrl.runners.base import Envs, Runner
 from jaxrl.runners.compiled import CompiledRunner
 from jaxrl.runners.host import HostRunner
-from jaxrl.runners.inert import warn_of_inert
+from jaxrl.runners.inert import refuse_inert
 from jaxrl.runners.memory import refuse_what_cannot_fit
 
 
@@ -25,13 +26,14 @@ def prepare(
     axis_name: str | None = None,
     *,
     starts_trained: bool = False,
+    varied: Collection[str] = (),
 ) -> Runner:
-    """The runner of a run that can start on this machine."""
+    """The runner of a run that can start on this machine. Its neighbours differ in `varied`."""
     runner = make_runner(
         config, make_envs(config, own), own, axis_name, starts_trained=starts_trained
     )
     refuse_what_cannot_fit(runner)
-    warn_of_inert(runner, own)
+    refuse_inert(runner, own, varied)
     _warn_of_costly_resets(runner)
     return runner
 
@@ -98,7 +100,13 @@ def make_runner(
     """The environment's type picks the runner. With a `mesh`, it is only for `programs`."""
     known = (getattr(envs.train, "time_limit", 0), getattr(envs.train, "frame_stack", 1))
     context = Context(
-        envs.train.spec, own.network, own.optimizer, axis_name, *known, starts_trained
+        envs.train.spec,
+        own.network,
+        own.optimizer,
+        axis_name,
+        *known,
+        starts_trained,
+        own.env is not None,
     )
     if not isinstance(envs.train, HostEnv):
         return CompiledRunner(config, envs, context, mesh)

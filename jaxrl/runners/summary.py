@@ -5,40 +5,44 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, UInt32
 
 from jaxrl.core.records import TOTAL, Metrics, Packed
+from jaxrl.feeds.clocks import NEVER
 from jaxrl.feeds.feed import EpisodeTotals
 
 _PER_EPISODE = ("episode_return", "episode_length")
 
-_START, _KEPT = 10.0, 0.95  # as the attention agent's code has them
+_KEPT = 0.95  # as in the attention agent's code
 _LEAST_EPISODES = 20
 _ROUNDING = 1e-5  # In float32, the average of a constant stalls some twenty roundings short of it.
 
 
 class RunningReturn(NamedTuple):
-    """`0.05 * episode + 0.95 * running`, from 10. An update's episodes each count as their mean."""
+    """A mean of the returns so far, in which each has 0.95 of the next one's weight.
 
-    gain: Float[Array, ""]  # what it would be from 0
-    episodes: Float[Array, ""]
+    An update's episodes each count as their mean.
+    """
+
+    gain: Float[Array, ""]  # `0.05 * episode + 0.95 * gain`, from 0
+    episodes: UInt32[Array, ""]
 
     def add(self, new: EpisodeTotals) -> "RunningReturn":
         kept, mean = _KEPT**new.finished, new.score / jnp.maximum(new.finished, 1)
-        return RunningReturn(kept * self.gain + (1 - kept) * mean, self.episodes + new.finished)
+        added = jnp.minimum(new.finished.astype(jnp.uint32), NEVER - np.uint32(1) - self.episodes)
+        return RunningReturn(kept * self.gain + (1 - kept) * mean, self.episodes + added)
 
     @property
     def value(self) -> Array:
-        return self.gain + _START * _KEPT**self.episodes
+        """NaN before the first episode ends."""
+        with np.errstate(invalid="ignore"):
+            return self.gain / (1 - np.float32(_KEPT) ** self.episodes.astype(np.float32))
 
     def has_reached(self, threshold: Any, num_envs: int) -> Array:
-        """Not by its start of 10, nor by the first few episodes to end, which are short."""
-        is_settled = self.episodes >= max(_LEAST_EPISODES, num_envs)
-        earned = self.gain / (1 - _KEPT ** (self.episodes + ~is_settled))
-        is_earned, is_reached = (
-            x + _ROUNDING * (1 + abs(x)) >= threshold for x in (earned, self.value)
-        )
-        return is_settled & is_earned & is_reached & (threshold < np.inf)  # which is off
+        """Not by the first few episodes to end, which are short."""
+        is_settled, value = self.episodes >= max(_LEAST_EPISODES, num_envs), self.value
+        is_reached = value + _ROUNDING * abs(value) >= threshold
+        return is_settled & is_reached & (threshold < np.inf)  # which is off
 
 
 class Summary(NamedTuple):
@@ -46,32 +50,39 @@ class Summary(NamedTuple):
 
     episodes: Array
     rows: Float[Array, ""]
-    means: Packed  # over episodes for the first two, and over rows for the learner's
+    learned: Float[Array, ""]  # the rows of updates that were past any warm-up
+    means: Packed  # over the count that `_counted_by` gives each
 
     @classmethod
     def empty(
         cls, count_dtype: np.dtype, learner_metrics: tuple[str, ...] = (), env: Any = None
     ) -> "Summary":
         info = (f"info/{name}{TOTAL}episodes" for name in getattr(env, "logged", ()))
-        names = (*_PER_EPISODE, *learner_metrics, *info)
+        names = (*_PER_EPISODE, f"blow_ups{TOTAL}", *learner_metrics, *info)
         return cls(
             episodes=jnp.zeros((), count_dtype),
             rows=jnp.zeros((), jnp.float32),
+            learned=jnp.zeros((), jnp.float32),
             means=Packed(jnp.zeros(len(names), jnp.float32), names),
         )
 
-    def add(self, episodes: EpisodeTotals, metrics: Packed | None = None) -> "Summary":
+    def add(
+        self, episodes: EpisodeTotals, metrics: Packed | None = None, is_learning: Any = True
+    ) -> "Summary":
         """Take in one update."""
-        finished = episodes.finished
+        finished, learned = episodes.finished, episodes.rows * is_learning
         per_episode = jnp.stack([episodes.score, episodes.length]) / jnp.maximum(finished, 1)
-        new = jnp.concatenate(jax.tree.leaves((per_episode, metrics, episodes.info)))
+        new = jnp.concatenate(
+            jax.tree.leaves((per_episode, episodes.blow_ups[None], metrics, episodes.info))
+        )
         old = self.means.array
         total = self._replace(
             episodes=self.episodes + finished.astype(self.episodes.dtype),
             rows=self.rows + episodes.rows,
+            learned=self.learned + learned,
         )
-        added = jnp.where(self._is_per_episode, finished, episodes.rows)
-        share = added / jnp.maximum(jnp.where(self._is_per_episode, total.episodes, total.rows), 1)
+        added = self._counted_by(finished, episodes.rows, learned, jnp)
+        share = added / jnp.maximum(self._counted_by(*total[:3], jnp), 1)
         means = old + share * (new - old)
         if self.means.is_total.any():
             means = jnp.where(self.means.is_total, old + new, means)
@@ -82,8 +93,7 @@ class Summary(NamedTuple):
 
         `xp` is jax.numpy or numpy. The summary may be of several intervals, along a last axis.
         """
-        is_per_episode = self._is_per_episode.reshape(-1, *[1] * self.rows.ndim)
-        counts = xp.where(is_per_episode, self.episodes, self.rows)
+        counts = self._counted_by(*self[:3], xp)
         means = Packed(xp.where(counts > 0, self.means.array, xp.nan), self.means.names).unpack()
         metrics = {"episodes": self.episodes}
         for key, x in means.items():
@@ -93,6 +103,8 @@ class Summary(NamedTuple):
             metrics[name] = x
         return {prefix + name: x for name, x in metrics.items()}
 
-    @property
-    def _is_per_episode(self) -> np.ndarray:
-        return np.isin(self.means.names, _PER_EPISODE)
+    def _counted_by(self, episodes: Array, rows: Array, learned: Array, xp: Any) -> Array:
+        names, shape = self.means.names, (-1, *[1] * rows.ndim)
+        is_of_rows = self.means.is_total | np.char.startswith(names, "schedule/")
+        others = xp.where(is_of_rows.reshape(shape), rows, learned)
+        return xp.where(np.isin(names, _PER_EPISODE).reshape(shape), episodes, others)

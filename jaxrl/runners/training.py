@@ -2,9 +2,7 @@
 
 import dataclasses
 import functools
-import math
-import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, Protocol
 
 import jax
@@ -17,15 +15,16 @@ from jaxrl.core.config import RunConfig
 from jaxrl.core.config_files import ConfigSource, Fields, read_fields
 from jaxrl.core.config_text import load_config
 from jaxrl.core.errors import ConfigError, unknown
+from jaxrl.core.fingerprints import fingerprint
 from jaxrl.core.records import Result, UserObjects
 from jaxrl.core.schedules import Schedule
 from jaxrl.core.settings import checked, settings_of
 from jaxrl.core.tracing import with_traced
 from jaxrl.core.trees import first_difference
 from jaxrl.runners import devices
-from jaxrl.runners.base import Runner, RunState
+from jaxrl.runners.base import Runner, RunState, failure_at
 from jaxrl.runners.host import refuse_tracing
-from jaxrl.runners.inert import refuse_replaced, warn_of_inert
+from jaxrl.runners.inert import refuse_inert
 from jaxrl.runners.setup import make_runner, prepare
 from jaxrl.runners.streams import as_key
 
@@ -63,10 +62,31 @@ class MakeTrain:
         axis_name: str | None = None,
     ) -> Train:
         own = UserObjects(env, test_env, network, optimizer)
-        runner = prepare(_as_config(self._config_class, config), own, axis_name)
-        if math.isfinite(runner.config.stop_at_return):
-            warnings.warn("stop_at_return acts only under fit; train runs to the end", stacklevel=2)
-        return build_train(runner, own, axis_name)
+        settings = _as_config(self._config_class, config)
+        if "stop_at_return" in settings._typed:
+            raise ConfigError("stop_at_return acts only under fit; use that, or leave it out")
+        return _following(
+            own, lambda: build_train(prepare(settings, own, axis_name), own, axis_name)
+        )
+
+
+def _following(own: UserObjects, build: Callable[[], Train]) -> Train:
+    """A compiled program keeps the values that an environment had, so an edit needs a new one."""
+    latest = build()
+    if not own.compiled_envs:
+        return latest
+    seen = fingerprint(own.compiled_envs)
+
+    @functools.wraps(latest)
+    def train(key: PRNGKeyArray, **options: Any) -> Result:
+        nonlocal latest, seen
+        if fingerprint(own.compiled_envs) != seen:
+            latest = build()
+        result = latest(key, **options)
+        seen = fingerprint(own.compiled_envs)  # Tracing may have filled a cache of theirs.
+        return result
+
+    return train
 
 
 def build_train(runner: Runner, own: UserObjects, axis_name: str | None = None) -> Train:
@@ -91,19 +111,29 @@ def build_train(runner: Runner, own: UserObjects, axis_name: str | None = None) 
         key: PRNGKeyArray, *, state: Any = None, until_step: Any = None, **hyperparameters: Any
     ) -> Result:
         """Train from `key`. Other keyword arguments replace float settings, and may be traced."""
-        refuse_replaced(hyperparameters, own)
         key, changes = as_key(key), _checked(config, hyperparameters)
         if changes:
-            warn_of_inert(runner, own, changes)
+            refuse_inert(runner, own, changes)
         if not (state is None or isinstance(state, RunState)):
             raise ConfigError(f"state is a {type(state).__name__}; pass an earlier result.state")
         part = (state, _checked_step(until_step))
         if not runner.is_on_host:
-            return run(key, changes, *part)
+            result = run(key, changes, *part)
+            if own.env is not None or ":" in config.env:  # gymnax's need not be waited for.
+                _refuse_blow_ups(runner, result.state)
+            return result
         refuse_tracing("train", key, changes, part)
         return _train_part(runner_with(**changes), key, *part)
 
     return train
+
+
+def _refuse_blow_ups(runner: Runner, state: RunState) -> None:
+    """Under `jit` or `vmap` nothing can be raised, and only the metrics show them."""
+    if not isinstance(state.diverged_at, jax.core.Tracer) and state.diverged_at:
+        step = runner.position(state._replace(updates=state.diverged_at))[1]
+        if (error := failure_at(step, state.blow_ups)).cause != error.LOSS:
+            raise error
 
 
 def _train_part(runner: Runner, key: PRNGKeyArray, state: Any, until_step: Any) -> Result:
@@ -142,7 +172,7 @@ def _as_config(config_class: type[RunConfig] | None, source: Any) -> RunConfig:
             f"algorithm is {fields.algorithm!r} in this config, but this is "
             f"the make_train of {config_class.algorithm}; use that algorithm's make_train"
         )
-    return config_class(**fields.for_class(config_class))
+    return fields.build(config_class, {})
 
 
 def _over_axis(config: RunConfig, axis_name: str) -> RunConfig:

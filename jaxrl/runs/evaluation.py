@@ -15,17 +15,17 @@ from jax import lax
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from jaxrl.core.config import MAX_INT32, RunConfig
-from jaxrl.core.errors import ConfigError
+from jaxrl.core.errors import ConfigError, DivergedError
 from jaxrl.core.records import CompiledEnv, TimeStep
 from jaxrl.core.settings import checked
 from jaxrl.core.spaces import Spec
+from jaxrl.envs.blow_ups import UNENDED, is_finite
 from jaxrl.envs.hosted import HostEnv
 from jaxrl.envs.making import make_env, with_info
 from jaxrl.kernels.sparse import select
 from jaxrl.networks.building import check_params
 from jaxrl.networks.policy import Policy
 from jaxrl.ops import masked
-from jaxrl.runners.collector import is_finite
 from jaxrl.runners.host import refuse_tracing
 from jaxrl.runners.streams import ACT, START, STEP, Origin, as_key, key_at, origin_of, seeds_at
 from jaxrl.store.logs import evaluation_names
@@ -72,7 +72,8 @@ def evaluate(
     """Play `num_episodes` whole episodes. On gymnax, it works under `jit` and `vmap`.
 
     Each environment plays a number of episodes fixed in advance, so short ones are not favoured.
-    `env` and `env_options` are as in training. `greedy` takes the likeliest action, not a sample.
+    The `env` that the policy trained on gets the same `env_options`, unless you give others.
+    `greedy` takes the likeliest action, not a sample.
     An episode that reaches `max_steps` is cut there, with a warning. The result is `Scores`, or
     with `log_info` a `ScoresWithInfo`.
     """
@@ -88,6 +89,9 @@ def evaluate(
 
 def env_for(policy: Policy, env: Any, options: Mapping[str, Any] | None) -> Any:
     """`env`, adapted, if `policy` can play it."""
+    if options is None and policy.home:
+        is_home = policy.home.name == (env if isinstance(env, str) else None)
+        options = policy.home.options if is_home else None
     adapted = make_env(env, checked("env_options", options or {}, Mapping), 0, policy.spec.version)
     if not policy.spec.has_shapes_of(adapted.spec):
         raise ConfigError(
@@ -114,6 +118,8 @@ def play(
     report = functools.partial(_report_cut, count=count, cap=cap)
     if not isinstance(cut, jax.core.Tracer):
         report(cut)
+        if (np.asarray(scores.returns) == UNENDED).any():
+            raise DivergedError(0, DivergedError.UNENDED)
     elif env.most_steps > cap:  # A callback would slow every mapped evaluation.
         jax.debug.callback(report, cut)
     by_name = {name: info[:, env.logged.index(name)] for name in log_info}
@@ -180,9 +186,11 @@ def _play(acting: Acting, env: CompiledEnv, count: int, cap: int) -> tuple[Score
         playing, position, state, now, carry, scores, info = loop
         action, carry = acting.act(now, carry, position)
         state, now = env.step(state, now.last, action, keys(STEP, position=position))
-        scores = Scores(scores.returns + masked(now.raw_reward, playing), scores.lengths + playing)
+        counts = playing & ~now.first
+        scores = Scores(scores.returns + masked(now.raw_reward, counts), scores.lengths + counts)
         info = select(playing, now.info, info)
-        return playing & ~now.last, position + 1, state, now, carry, scores, info
+        playing &= ~now.last & (now.raw_reward != UNENDED)
+        return playing, position + 1, state, now, carry, scores, info
 
     zero = Scores(returns=jnp.zeros(count, jnp.float32), lengths=jnp.zeros(count, jnp.int32))
     state, now = env.reset(keys(START, position=0))

@@ -13,6 +13,7 @@ from jaxrl.core.config_files import RECORD, ConfigSource
 from jaxrl.core.config_text import load_config, to_toml
 from jaxrl.core.criteria import Criterion
 from jaxrl.core.errors import ConfigError
+from jaxrl.core.fingerprints import fingerprints
 from jaxrl.core.records import Result, UserObjects
 from jaxrl.core.settings import checked
 from jaxrl.process.caching import compilation_cached
@@ -23,16 +24,15 @@ from jaxrl.runners.setup import prepare
 from jaxrl.runs.inheriting import inherit, inheritance
 from jaxrl.runs.job import Cadence, Job, Run
 from jaxrl.runs.loading import PARAMS, restore_state
-from jaxrl.runs.watching import check_logged, checked_callback
+from jaxrl.runs.watching import check_logged, checked_callback, guarded
 from jaxrl.store import checkpoints
 from jaxrl.store.arrays import Arrays, unflatten
-from jaxrl.store.fingerprints import fingerprints
 from jaxrl.store.folder import RunInfo, read_info, stored_config
 from jaxrl.store.journal import Journal
 from jaxrl.store.logs import COUNTS, to_columns
 from jaxrl.store.outcomes import Outcome, write_outcome
 from jaxrl.store.paths import as_folder
-from jaxrl.store.resuming import has_progress
+from jaxrl.store.resuming import has_progress, note_edits, refuse_edited
 
 
 def fit(
@@ -92,6 +92,7 @@ def fit(
         raise ConfigError(f"rank_by is {rank_by!r}, which needs evaluations; set eval_every_steps")
     keep = checked("keep_checkpoints", keep_checkpoints, int, at_least=1)
     own = UserObjects(env, test_env, network, optimizer)
+    code = fingerprints(settings, own)
     hosts, runner = Hosts(settings.num_devices), None
     with StopRequest() as stop, compilation_cached(), contextlib.ExitStack() as stack:
         stack.enter_context(naming_the_lost())
@@ -104,13 +105,17 @@ def fit(
             check_logged(criterion, runner)
         hosts.agree(f"{to_toml(settings)}{cadence}")
         start = None if source is None else str(source.resolve())
-        info = RunInfo(runner.envs.train.spec, own.names, start, fingerprints=fingerprints(own))
+        info = RunInfo(runner.envs.train.spec, own.names, start, fingerprints=code)
         arrays: Arrays = {}
         journal = stack.enter_context(Journal(folder, settings, keep, criterion))
         hosts.on_first(lambda: arrays.update(_open(runner, journal, folder, source, info)))
         arrays = hosts.share(arrays)
         run = Run(journal, arrays)
-        job = Job(runner, _restore(runner, arrays), [run], hosts, cadence, callback)
+        job = Job(
+            runner, _restore(runner, arrays), [run], hosts, cadence, guarded(callback, runner, own)
+        )
+        if not (job.is_over and is_stored):
+            hosts.on_first(lambda: (refuse_edited if job.is_over else note_edits)(folder, info))
         title = f"{settings.algorithm} {settings.env if env is None else 'on your env'}"
         job.run(stop, title, shows_progress=progress)
         if hosts.is_first and not job.live:  # Its logs alone would look like a killed run's.

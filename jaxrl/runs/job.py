@@ -14,14 +14,14 @@ import numpy as np
 
 from jaxrl.core.errors import DivergedError
 from jaxrl.core.settings import checked
-from jaxrl.feeds.clocks import Until
+from jaxrl.feeds.clocks import NEVER, Until
 from jaxrl.networks.policy import Policy
 from jaxrl.process.cluster import Hosts
 from jaxrl.process.signals import PATIENCE, StopRequest
 from jaxrl.runners.base import BY_ENV_FIELDS, Advance, Runner, RunState, report
 from jaxrl.runners.devices import fetch
 from jaxrl.runners.summary import RunningReturn
-from jaxrl.runs import evaluation
+from jaxrl.runs import buffers, evaluation
 from jaxrl.runs.progress import Progress
 from jaxrl.runs.watching import Callback, RunView
 from jaxrl.store.arrays import Arrays
@@ -98,11 +98,13 @@ class Job:
         self.cadence, self.callback = cadence, callback
         self.stop_at_return = np.float32(runner.config.stop_at_return)
         self._lock = threading.Lock()  # against the thread that saves a job that hangs
+        journals = [run.journal for run in runs]
+        state = state._replace(stored=buffers.refilled(runner, state.stored, journals, hosts))
         self._take(state, dict.fromkeys(runner.phases, 0.0))
         for run in runs:
             run.history = History.of(run.checkpoint, list(run.row), runner.config.log_info)
             run.saved_step = self.step
-            run.checkpoint.clear()  # It may hold a whole replay buffer.
+            run.checkpoint.clear()
             if self.is_over and self.step > run.history.logged_until:  # Its end was moved here.
                 run.history.rows.append(run.row)
         hosts.on_first(self._begin)
@@ -157,7 +159,7 @@ class Job:
             interval, before, started = self._interval(), self.updates, time.monotonic()
             eval_step, save_step, save_episode = self.cadence.next(self.step, self.running)
             count, until = self.clock.plan(self.updates, self.step, save_step)
-            until = Until(until.step, np.float32(save_episode), self.stop_at_return)
+            until = Until(until.step, np.uint32(min(save_episode, int(NEVER))), self.stop_at_return)
             is_new, advanced = self.step == self.live[0].history.logged_until, None
             with stop.abandoning(may_abandon):
                 advanced = advance(self.state, min(chunk, count), is_new, until)
@@ -179,8 +181,8 @@ class Job:
                 self.runs[i]: x for i, x in advanced.diverged.items() if self.runs[i] in self.live
             }
             self._save(list(lost))
-            for run, step in lost.items():
-                run.failure = DivergedError(step)
+            for run, error in lost.items():
+                run.failure = error
             if returns := [x.row["episode_return"] for x in self.live if x.row["episodes"]]:
                 shown_return = float(np.mean(returns))
             bar.update(len(self.runs) * self.step, shown_return, self._share_done())
@@ -244,16 +246,21 @@ class Job:
     def _save(self, runs: list[Run], hosts: Hosts | None = None) -> None:
         hosts = hosts or self.hosts
         with self._lock:
-            if not any(self.step > run.saved_step for run in runs):
+            if not (due := [run for run in runs if self.step > run.saved_step]):
                 return
             # Alone, this host has only its own share of a buffer.
             is_whole = hosts.count == self.hosts.count
             keeps = is_whole and getattr(self.runner.config, "checkpoint_buffer", True)
-            own = self.runner.fetch(self.state if keeps else self.state._replace(stored=None))
+            stored = self.runner.buffer_of(self.state) if keeps else None
+            for index, pieces in enumerate(buffers.pieces_of(self.runner, stored, hosts)):
+                for run, piece in zip(self.runs, pieces, strict=True):
+                    if run in due:
+                        hosts.on_first(partial(run.journal.save_piece, self.step, index, piece))
+            own = self.runner.fetch(self.state._replace(stored=None))
             rows = {name: getattr(own, name) for name in BY_ENV_FIELDS}
             states = self.runner.each(own._replace(**hosts.collect(rows) or dict.fromkeys(rows)))
             for run, state in zip(self.runs, states, strict=True):
-                if run in runs and self.step > run.saved_step:
+                if run in due:
                     try:
                         hosts.on_first(partial(run.journal.save, self.step, state, run.history))
                     except DivergedError as error:

@@ -10,10 +10,10 @@ import numpy as np
 from jaxrl.core.errors import ConfigError
 from jaxrl.core.records import Context
 from jaxrl.learning.scheduling import Scheduled
-from jaxrl.networks.policy import Policy
+from jaxrl.networks.policy import Policy, at_home
 from jaxrl.runners.base import RunState
 from jaxrl.store import checkpoints
-from jaxrl.store.arrays import Arrays, flatten, unflatten
+from jaxrl.store.arrays import Arrays, unflatten
 from jaxrl.store.folder import read_run
 from jaxrl.store.paths import as_folder
 
@@ -37,15 +37,14 @@ def load_policy(
     arrays = read_checkpoint(folder, checkpoint)
     algorithm = Scheduled(config, Context(spec=info.spec, network=network)).algorithm
     like = jax.eval_shape(lambda: algorithm.init(jax.random.key(0)).params)
-    return algorithm.actor.policy(jax.device_put(unflatten(arrays, like, PARAMS)))
+    policy = algorithm.actor.policy(jax.device_put(unflatten(arrays, like, PARAMS)))
+    return at_home(policy, config, "env" in info.own)
 
 
 def restore_state(arrays: Arrays, like: RunState) -> RunState:
-    """A checkpoint without a buffer starts an empty one."""
-    if f"{checkpoints.BUFFER}size" not in arrays:
-        empty = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), like.stored)
-        arrays = arrays | flatten(empty, checkpoints.BUFFER.rstrip("."))
-    return unflatten(arrays, like, "state")
+    """With an empty replay buffer, which a `Job` fills."""
+    empty = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), like.stored)
+    return unflatten(arrays, like._replace(stored=None), "state")._replace(stored=empty)
 
 
 def read_checkpoint(folder: Path, checkpoint: str | int) -> Arrays:

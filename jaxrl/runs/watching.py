@@ -11,6 +11,8 @@ import numpy as np
 
 from jaxrl.core.criteria import Criterion
 from jaxrl.core.errors import ConfigError
+from jaxrl.core.fingerprints import fingerprint
+from jaxrl.core.records import CompiledEnv, UserObjects
 from jaxrl.networks.policy import Policy
 from jaxrl.runners.base import Runner, report
 from jaxrl.store.logs import Row, evaluation_names
@@ -49,6 +51,37 @@ def checked_callback(callback: Any) -> Callback | None:
     if not _takes(callback, 2):
         raise ConfigError("callback must take (row) or (row, run); give other arguments defaults")
     return callback
+
+
+def guarded(callback: Callback | None, runner: Runner, own: UserObjects) -> Callback | None:
+    """Refuse a callback's change to a compiled environment, which training would never see."""
+    if callback is None or runner.is_on_host or not own.compiled_envs:
+        return callback
+
+    def programs() -> list[str]:
+        return [_program_text(env) for env in runner.envs if env is not None]
+
+    compiled = programs()
+
+    def call(row: Row, run: RunView) -> None:
+        before = fingerprint(own.compiled_envs)
+        callback(row, run)
+        if fingerprint(own.compiled_envs) != before and programs() != compiled:
+            raise ConfigError(
+                "callback changed env, whose values were fixed when training was compiled; call "
+                "run.stop() in the callback, and then fit again with the changed env"
+            )
+
+    return call
+
+
+def _program_text(env: CompiledEnv) -> str:
+    def first_step(keys: jax.Array) -> Any:
+        state, now = env.reset(keys)
+        action = jax.tree.map(lambda x: np.zeros((1, *x.shape), x.dtype), env.spec.action_parts)
+        return env.step(state, now.last, action, keys)
+
+    return jax.jit(first_step).lower(jax.random.key(0)[None]).as_text()
 
 
 def _takes(function: Callable[..., Any], count: int) -> bool:

@@ -2,8 +2,8 @@
 
 import contextlib
 import dataclasses
-import io
 import json
+import os
 import tomllib
 import warnings
 import zipfile
@@ -22,7 +22,7 @@ from jaxrl.store.folder import read_json
 from jaxrl.store.paths import write_whole
 
 FORMAT_VERSION = 1
-MARKER, _BASE, _JOURNAL, _UNFINISHED = "search.json", "base.toml", "optuna.log", "unfinished.npz"
+MARKER, BASE, _JOURNAL, _UNFINISHED = "search.json", "base.toml", "optuna.log", "unfinished.npz"
 
 
 def claim(folder: Path, scoring: Scoring, about: dict[str, Any]) -> None:
@@ -30,14 +30,14 @@ def claim(folder: Path, scoring: Scoring, about: dict[str, Any]) -> None:
     about = json.loads(json.dumps({"format_version": FORMAT_VERSION} | about))
     if not (folder / _JOURNAL).exists():
         write_whole(folder / MARKER, f"{json.dumps(about, indent=2)}\n".encode())
-        write_whole(folder / _BASE, to_toml(scoring.config).encode())
-    configs = (load_config(folder / _BASE), scoring.config)
+        write_whole(folder / BASE, to_toml(scoring.config).encode())
+    configs = (load_config(folder / BASE), scoring.config)
     old, new = (tomllib.loads(to_toml(config)) for config in configs)
     old, new = old | read_json(folder / MARKER, FORMAT_VERSION), new | about
-    for name in (x for x in new if old.get(x) != new[x]):
+    for name in (x for x in new if old.get(x, new[x] if x in about else None) != new[x]):
         raise ConfigError(
             f"run_dir {folder} holds a different search ({name} was {old.get(name)!r} and is now "
-            f"{new[name]!r}); choose a new folder, or resume with {folder / _BASE} as the config "
+            f"{new[name]!r}); choose a new folder, or resume with {folder / BASE} as the config "
             "and the same options"
         )
 
@@ -82,8 +82,11 @@ def save_unfinished(folder: Path, trials: list[Trial]) -> None:
     arrays = flatten({str(trial.number): trial.states for trial in trials}, "states")
     arrays[migration.VERSION] = np.array(migration.FORMAT_VERSION)
     fields: list[dict[str, Any]] = [vars(trial) | {"states": []} for trial in trials]
-    np.savez(data := io.BytesIO(), allow_pickle=False, trials=json.dumps(fields), **arrays)
-    write_whole(folder / _UNFINISHED, data.getvalue())
+    with (partial := folder / f"{_UNFINISHED}.tmp").open("wb") as file:  # It may be very large.
+        np.savez(file, allow_pickle=False, trials=json.dumps(fields), **arrays)
+        file.flush()
+        os.fsync(file.fileno())
+    partial.replace(folder / _UNFINISHED)
 
 
 def load_unfinished(folder: Path) -> tuple[dict[int, Trial], dict[str, np.ndarray]]:

@@ -11,19 +11,24 @@ import numpy as np
 
 from jaxrl.core.config import RunConfig
 from jaxrl.core.criteria import Criterion
-from jaxrl.core.errors import DivergedError
+from jaxrl.core.errors import ConfigError, DivergedError
+from jaxrl.core.machine import usable_memory
 from jaxrl.core.records import UserObjects, is_key
+from jaxrl.core.text import size
 from jaxrl.plots.scales import Ranges
 from jaxrl.runners.base import RunState, report
 from jaxrl.runners.devices import map_runs
-from jaxrl.runners.inert import warn_of_inert
 from jaxrl.runners.mapped import MappedRunner, can_be_mapped
+from jaxrl.runners.memory import bytes_of
 from jaxrl.runners.setup import prepare
 from jaxrl.runners.training import build_train
 from jaxrl.runs import evaluation
 from jaxrl.runs.watching import check_logged
+from jaxrl.searches.ranges import Range
 from jaxrl.sweeps.grid import changed
 from jaxrl.sweeps.sweeping import floats_among, program_of
+
+_COPIES = 4  # of a state in a round: the host's, the program's argument and result, and the next
 
 
 @dataclasses.dataclass(eq=False)
@@ -89,6 +94,20 @@ class Trainer:
             self._programs[key] = _Program(self._scoring, config, self._searched, self._width)
         return self._programs[key]
 
+    def room_for(self, trials: int, ranges: dict[str, Range], *, may_lower: bool) -> int:
+        """How many of `trials` to train at once, given that the host holds all of their states."""
+        sizes = ranges.keys() & {"buffer_size", "num_envs"}
+        largest = {n: max(x.values) if n in sizes else x.values[0] for n, x in ranges.items()}
+        each = sum(bytes_of(self.program(x).like) for x in self._scoring.configs(largest))
+        most = usable_memory() // (_COPIES * each)
+        if most < (1 if may_lower else trials):
+            raise ConfigError(
+                f"{trials} trials at once need about {size(_COPIES * each * trials)} of memory for "
+                f"their states and any replay buffers, but there is {size(usable_memory())}; lower "
+                "trials_at_once (in a population, trials), seeds, buffer_size or num_envs"
+            )
+        return min(trials, most)
+
     def advance(self, trials: list[Trial]) -> None:
         """Train each for its next round, and score it."""
         runs, by_program = {}, defaultdict(list)
@@ -115,9 +134,8 @@ class _Program:
         self, scoring: Scoring, config: RunConfig, searched: list[str], width: int
     ) -> None:
         self._scoring, self._floats = scoring, floats_among(config, searched)
-        self._runner = runner = prepare(config, scoring.own)
+        self._runner = runner = prepare(config, scoring.own, varied=searched)
         check_logged(scoring.criterion, runner)
-        warn_of_inert(runner, scoring.own, searched)
         self.is_mapped = can_be_mapped(runner, [config])
         if self.is_mapped:
             self._mapped = MappedRunner(runner, self._floats)
@@ -182,6 +200,8 @@ class _Program:
         config, scoring = run.config, self._scoring
         end = min(config.total_steps, config.last_step)
         until_step = max(end * (run.round + 1) // scoring.rounds, 1)
+        if self._runner.clock.is_steady:
+            until_step = scoring.updates_after(config, run.round + 1) * config.steps_per_update
         floats = {name: getattr(config, name) for name in self._floats}
         # One long episode can have passed the end of this round too.
         if run.state is None or self._runner.position(run.state)[1] < until_step:

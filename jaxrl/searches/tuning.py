@@ -15,6 +15,7 @@ from jaxrl.core.config_parts import EpisodeConfig
 from jaxrl.core.config_text import load_config, to_toml
 from jaxrl.core.criteria import RETURN, Criterion
 from jaxrl.core.errors import ConfigError, missing_extra
+from jaxrl.core.fingerprints import fingerprints
 from jaxrl.core.records import UserObjects
 from jaxrl.core.settings import checked, settings_of
 from jaxrl.core.text import plain
@@ -22,10 +23,9 @@ from jaxrl.kernels.sizes import runs_at_once
 from jaxrl.plots.scales import Ranges, given_ranges, published_ranges
 from jaxrl.plots.statistics import Interval, mean_over_runs
 from jaxrl.process.caching import compilation_cached
-from jaxrl.runners.inert import refuse_replaced
 from jaxrl.runs.evaluation import MOST_EPISODES
 from jaxrl.searches import outputs
-from jaxrl.searches.folder import MARKER, claim
+from jaxrl.searches.folder import BASE, MARKER, claim
 from jaxrl.searches.outputs import Search
 from jaxrl.searches.ranges import Range, is_traced, ranges_of
 from jaxrl.searches.trials import Scoring, Trainer
@@ -77,7 +77,6 @@ def tune(
     if not is_local(folder) or jax.process_count() > 1:
         raise ConfigError("a search uses one host and a local run_dir; give each host its own")
     ranges, population = ranges_of(base, search), checked("population", population, bool)
-    refuse_replaced(ranges, own)
     trials = checked("trials", trials, int, at_least=1 + population, at_most=_MOST_TRIALS)
     seeds = checked("seeds", seeds, int, at_least=1, at_most=_MOST_SEEDS)
     final_seeds = checked("final_seeds", final_seeds, int, at_least=0, at_most=_MOST_SEEDS)
@@ -89,6 +88,7 @@ def tune(
     scales = _scales(base, envs, env, normalize, criterion)
     base = base if base.env in scales else changed(base, {"env": next(iter(scales))})
     tried, rounds = range(base.seed, fresh.start), _rounds(base, ranges, rounds, population)
+    code = fingerprints(base, own)
     scoring = Scoring(base, own, scales, tried, rounds, criterion, episodes)
     if not all(map(importlib.util.find_spec, ("optuna", "matplotlib"))):
         raise missing_extra("searching", "tune")
@@ -99,9 +99,12 @@ def tune(
     first = {name: x.values[0] for name, x in ranges.items()}
     is_mapped = all([trainer.program(x).is_mapped for x in scoring.configs(first)])
     at_once = at_once if population or trials_at_once or (is_mapped and has_one_program) else 1
+    at_once = trainer.room_for(at_once, ranges, may_lower=not (population or trials_at_once))
 
     with hold(folder, MARKER, "search"), compilation_cached():
-        claim(folder, scoring, _about(scoring, ranges, trials if population else 0))
+        about = _about(scoring, ranges, trials if population else 0)
+        is_named = isinstance(config, str | os.PathLike) and Path(config) == folder / BASE
+        claim(folder, scoring, about | ({} if is_named else {"your code": code}))
         from jaxrl.searches.studies import Population, Sampled  # which import Optuna
 
         kind = Population if population else Sampled
@@ -196,7 +199,7 @@ def _score_again(
         return None, None
     envs = list(scoring.ranges)
     final = sweep(
-        winner,
+        winner._inheriting(),
         folder / f"trial-{number}",
         seeds=seeds,
         vary={"env": envs} if envs != [winner.env] else None,

@@ -56,6 +56,10 @@ def unflatten(arrays: Arrays, like: PyTree, prefix: str) -> PyTree:
     return jax.tree.map_with_path(restore, like, is_leaf=_is_packed)
 
 
+def names_of(tree: PyTree, prefix: str) -> list[str]:
+    return [_name(prefix, path) for path, _ in jax.tree.leaves_with_path(tree)]
+
+
 def _name(prefix: str, path: tuple[object, ...]) -> str:
     return f"{prefix}.{jax.tree_util.keystr(path, simple=True, separator='.')}"
 

@@ -17,8 +17,6 @@ from jaxrl.store.folder import read_fields, read_info
 from jaxrl.store.orbax_use import on_disk, open_checkpointer
 from jaxrl.store.paths import copy_tree, is_local, names_in, remove_tree, write_failed
 
-BUFFER = "state.stored."
-
 _CHECKSUM, _KEEP, _KEPT, _RANK_BY = "checksum", "keep.count", "keep.steps", "keep.rank_by"
 _COMMITTED = "commit_success.txt"  # In a bucket, this is written last and removed first.
 _UNFINISHED = ".orbax-checkpoint-tmp"  # On a disk, a folder loses this suffix once it is whole.
@@ -72,26 +70,15 @@ def _surplus(steps: list[int], arrays: Arrays, keep: int) -> set[int]:
 
 
 def save(folder: Path, step: int, arrays: Arrays, keep: int) -> None:
-    """Write a checkpoint. Only then, remove all but the latest `keep` and the best.
-
-    A replay buffer is a table of its own, written first, and only the latest one is kept.
-    """
-    path, replay = folder / "checkpoints" / str(step), folder / "replay"
-    buffer = {name: x for name, x in arrays.items() if name.startswith(BUFFER)}
-    for name in set(names_in(replay)) - set(map(str, saved_steps(folder))):
-        remove_tree(replay / name)
-    if buffer:
-        _write(folder, replay / str(step), buffer)
-    others = {name: x for name, x in arrays.items() if name not in buffer}
-    _write(folder, path, others | {migration.VERSION: np.array(migration.FORMAT_VERSION)})
+    """Write a checkpoint. Only then, remove all but the latest `keep` and the best."""
+    path = folder / "checkpoints" / str(step)
+    write_table(folder, path, arrays | {migration.VERSION: np.array(migration.FORMAT_VERSION)})
     for old in _surplus(saved_steps(folder), arrays, keep):
         _withdraw(path.with_name(str(old)))
     remove_unfinished(folder)
-    for name in set(names_in(replay)) - {str(step)}:
-        remove_tree(replay / name)
 
 
-def _write(folder: Path, path: Path, arrays: Arrays) -> None:
+def write_table(folder: Path, path: Path, arrays: Arrays) -> None:
     # Orbax cannot store an empty array, and restoring one needs only its shape.
     table = {name: x for name, x in arrays.items() if x.size}
     try:
@@ -118,20 +105,11 @@ def remove_unfinished(folder: Path) -> None:
 
 
 def load(folder: Path, step: int) -> Arrays:
-    stored = _read(path := folder / "checkpoints" / str(step), "state.updates")
+    stored = read_table(path := folder / "checkpoints" / str(step), "state.updates")
     return migration.arrays(stored, path, lambda: read_fields(folder, read_info(folder)).given)
 
 
-def load_buffer(folder: Path, step: int) -> Arrays:
-    """The replay buffer of that checkpoint, or with a warning nothing."""
-    try:
-        return _read(folder / "replay" / str(step), f"{BUFFER}size")
-    except (DamagedError, OSError) as error:
-        warnings.warn(f"{error}; going on with an empty replay buffer", stacklevel=2)
-        return {}
-
-
-def _read(path: Path, needed: str) -> Arrays:
+def read_table(path: Path, needed: str) -> Arrays:
     with on_disk(path) as local:
         if not is_local(path):
             copy_tree(path, local)

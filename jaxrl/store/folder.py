@@ -29,7 +29,7 @@ class RunInfo:
     init_from: str | None = None
     settings: tuple[str, ...] = ()  # the names that `config.toml` must have
     built_in: bool = False  # A run from before this was stored may be of a user's own "dqn".
-    fingerprints: dict[str, str] = dataclasses.field(default_factory=dict)  # of those in `own`
+    fingerprints: dict[str, str] = dataclasses.field(default_factory=dict)  # of the user's code
 
 
 @contextlib.contextmanager
@@ -52,6 +52,11 @@ def hold(folder: Path, marker: str, kind: str) -> Iterator[Lock]:
 
 
 def write_run(folder: Path, config: RunConfig, info: RunInfo) -> None:
+    write_record(folder, config, info)
+    write_config(folder, config)
+
+
+def write_record(folder: Path, config: RunConfig, info: RunInfo) -> None:
     stored = {
         migration.VERSION: migration.FORMAT_VERSION,
         "jaxrl_version": __version__,
@@ -60,10 +65,9 @@ def write_run(folder: Path, config: RunConfig, info: RunInfo) -> None:
         "own": info.own,
         "fingerprints": info.fingerprints,
         "init_from": info.init_from,
-        "settings": _names(tomllib.loads(to_toml(config))),
+        "settings": info.settings or _names(tomllib.loads(to_toml(config))),
     }
     write_whole(folder / RECORD, f"{json.dumps(stored, indent=2)}\n".encode())
-    write_config(folder, config)
 
 
 def write_config(folder: Path, config: RunConfig) -> None:
@@ -117,7 +121,7 @@ def read_run(folder: Path) -> tuple[RunConfig, RunInfo]:
     cls = config_class(fields.algorithm, built_in=info.built_in)
     if cls._is_built_in and not (info.built_in or fields.algorithm in ALGORITHMS.reserved):
         raise ConfigError(f"{folder} is not a run of jaxrl's {fields.algorithm!r} {IF_OWN}")
-    config = cls(**fields.for_class(cls))
+    config = fields.build(cls, {})
     spec = dataclasses.replace(info.spec, version=config.env_version)
     return config, dataclasses.replace(info, spec=spec)
 

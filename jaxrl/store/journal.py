@@ -12,7 +12,7 @@ import numpy as np
 from jaxrl.core.config import RunConfig
 from jaxrl.core.criteria import Criterion
 from jaxrl.core.errors import DivergedError
-from jaxrl.store import checkpoints
+from jaxrl.store import checkpoints, replay
 from jaxrl.store.arrays import Arrays, flatten
 from jaxrl.store.folder import RunInfo
 from jaxrl.store.logs import History, Logs, Row
@@ -29,6 +29,8 @@ class Journal(contextlib.ExitStack):
         super().__init__()
         self.folder, self.config, self._keep, self._criterion = folder, config, keep, criterion
         self._saving: Future[Any] | None = None
+        self.num_pieces = 0  # of the replay buffer that the run starts from
+        self._written: dict[int, int] = {}  # pieces, by step
 
     def hold(self, info: RunInfo) -> Arrays:
         """Claim the folder, and read its latest checkpoint, if any. A run in it is not changed."""
@@ -38,8 +40,18 @@ class Journal(contextlib.ExitStack):
         latest = found[1] if found else {}
         self._kept = checkpoints.kept_for_good(self.folder, latest, self._keep, self._criterion)
         if found and getattr(self.config, "checkpoint_buffer", False):
-            latest |= checkpoints.load_buffer(self.folder, found[0])
+            self._start = found[0]
+            self.num_pieces = replay.count_whole(self.folder, found[0], latest)
         return latest
+
+    def read_piece(self, index: int) -> Arrays:
+        return replay.load(self.folder, self._start, index)
+
+    def save_piece(self, step: int, index: int, piece: Arrays) -> None:
+        """A buffer comes before its checkpoint. Training waits, since it writes over the buffer."""
+        self.check(wait=True)
+        replay.save(self.folder, step, index, piece)
+        self._written = {step: index + 1}
 
     def begin(self, step: int, names: list[str], history: History) -> None:
         """Take the folder back to `step`."""
@@ -62,9 +74,14 @@ class Journal(contextlib.ExitStack):
             if jnp.issubdtype(x.dtype, jnp.floating) and not np.isfinite(x).all():
                 raise DivergedError(step)
         arrays = flatten(state, "state") | history.to_arrays() | self._kept
+        arrays[replay.PIECES] = np.array(self._written.get(step, 0))
         self.check(wait=True)
         self._logs.flush()
-        self._saving = self._writer.submit(checkpoints.save, self.folder, step, arrays, self._keep)
+        self._saving = self._writer.submit(self._write, step, arrays)
+
+    def _write(self, step: int, arrays: Arrays) -> None:
+        checkpoints.save(self.folder, step, arrays, self._keep)
+        replay.keep_only(self.folder, [step])
 
     def check(self, *, wait: bool = False) -> None:
         """Raise what has gone wrong in the background."""

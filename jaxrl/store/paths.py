@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from jaxrl.core.errors import ConfigError
+from jaxrl.core.errors import ConfigError, brief
 
 _SECONDS_PER_UPLOAD = 30.0
 
@@ -27,7 +27,7 @@ def as_folder(run_dir: Any, name: str = "run_dir") -> Path:
     # pathlib turns gs://bucket into gs:/bucket, which would be a local folder named "gs:".
     if not text or "\0" in text or re.match(r"[a-z][a-z0-9+]*://|gs:/", text):
         raise ConfigError(
-            f"{name} is {run_dir!r}, but must be the path of a local folder, or a string like "
+            f"{name} is {brief(run_dir)}, but must be the path of a local folder, or a string like "
             "'gs://bucket/folder'"
         )
     return Path(os.path.expanduser(text))

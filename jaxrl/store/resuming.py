@@ -1,6 +1,7 @@
 """Whether a job may use a run folder."""
 
 import contextlib
+import dataclasses
 import tomllib
 from collections.abc import Iterator
 from pathlib import Path
@@ -10,8 +11,17 @@ from jaxrl.core.config import RunConfig
 from jaxrl.core.config_files import CONFIG, NONE, RECORD
 from jaxrl.core.config_text import to_toml
 from jaxrl.core.errors import ConfigError
+from jaxrl.core.exits import say
 from jaxrl.store import checkpoints
-from jaxrl.store.folder import RunInfo, hold, read_run, write_config, write_run
+from jaxrl.store.folder import (
+    RunInfo,
+    hold,
+    read_info,
+    read_run,
+    write_config,
+    write_record,
+    write_run,
+)
 from jaxrl.store.locks import Lock
 from jaxrl.store.logs import has_rows
 from jaxrl.store.paths import as_folder, names_in
@@ -43,6 +53,31 @@ def claim(folder: Path, config: RunConfig, info: RunInfo) -> Iterator[Lock]:
         else:
             write_run(folder, config, info)
         yield held
+
+
+def refuse_edited(folder: Path, info: RunInfo) -> None:
+    """For a run that has finished, whose results would pass for those of the new code."""
+    if edited := _edited(read_info(folder), info):
+        raise ConfigError(
+            f"run_dir {folder} holds a finished run, and your {' and '.join(edited)} has changed "
+            "since; choose a new folder, or raise total_steps to train on with the change"
+        )
+
+
+def note_edits(folder: Path, info: RunInfo) -> None:
+    """For a run that goes on. It keeps each fingerprint that it has had, so it equals no other."""
+    config, stored = read_run(folder)
+    if edited := _edited(stored, info):
+        both = {name: f"{stored.fingerprints[name]}+{info.fingerprints[name]}" for name in edited}
+        write_record(
+            folder, config, dataclasses.replace(stored, fingerprints=stored.fingerprints | both)
+        )
+        say(f"{folder} goes on from its checkpoint with your changed {' and '.join(edited)}")
+
+
+def _edited(stored: RunInfo, info: RunInfo) -> list[str]:
+    latest = {name: x.rpartition("+")[2] for name, x in stored.fingerprints.items()}
+    return [name for name, x in info.fingerprints.items() if latest.get(name, x) != x]
 
 
 def update_config(folder: Path, config: RunConfig) -> None:

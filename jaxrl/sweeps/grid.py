@@ -10,7 +10,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from jaxrl.core.config import RunConfig
-from jaxrl.core.config_files import presets, read_fields
 from jaxrl.core.config_text import config_class, load_config
 from jaxrl.core.errors import ConfigError, unknown
 from jaxrl.core.settings import checked, settings_of
@@ -54,28 +53,10 @@ def bases_of(sources: Any) -> list[Base]:
 
 
 def _typed(source: Any) -> Iterable[str]:
-    """The settings that were given for this sweep. A file's were chosen for its own algorithm.
-
-    A `Config` does not say how it was made, so it counts as changed from whichever is nearest: its
-    class's defaults, or one of its algorithm's presets.
-    """
+    """The settings that were given for this sweep. A file's were chosen for its own algorithm."""
     if not isinstance(source, RunConfig):
         return source if isinstance(source, Mapping) else ()
-    known = settings_of(type(source))
-    defaults = {
-        x.name: x.default if x.default_factory is dataclasses.MISSING else x.default_factory()
-        for x in dataclasses.fields(source)
-    }
-    starts: list[dict[str, Any]] = [{}] + [
-        {name: known[name].check(x) for name, x in fields.items()}
-        for algorithm, fields, _ in map(read_fields, presets().values())
-        if algorithm == source.algorithm and fields.keys() <= known.keys()
-    ]
-    changes = (
-        [name for name in known.keys() - _TASK if getattr(source, name) != (defaults | start)[name]]
-        for start in starts
-    )
-    return min(changes, key=len)
+    return [name for name in source._typed if name not in _TASK]
 
 
 def expand(sources: Any, seeds: Any, vary: Any, variants: Any = None) -> list[Point]:

@@ -15,24 +15,23 @@ from jaxrl.core.config_files import ConfigSource
 from jaxrl.core.config_text import to_toml
 from jaxrl.core.criteria import RETURN, Criterion, final_value
 from jaxrl.core.errors import ConfigError, DivergedError
+from jaxrl.core.fingerprints import fingerprints
 from jaxrl.core.records import UserObjects
 from jaxrl.core.settings import settings_of
 from jaxrl.core.tracing import derived
 from jaxrl.networks.policy import Policy
 from jaxrl.process.caching import compilation_cached
 from jaxrl.runners.base import Runner
-from jaxrl.runners.inert import inert_settings, refuse_replaced, warn_of_inert
 from jaxrl.runners.mapped import MappedRunner, can_be_mapped
 from jaxrl.runners.setup import prepare
 from jaxrl.runs import evaluation
 from jaxrl.runs.fitting import fit
 from jaxrl.runs.job import Cadence
-from jaxrl.runs.watching import check_logged, checked_callback
-from jaxrl.store.fingerprints import fingerprints
+from jaxrl.runs.watching import check_logged, checked_callback, guarded
 from jaxrl.store.folder import RunInfo, hold, read_json
 from jaxrl.store.outcomes import Outcome, read_outcome, write_outcome
 from jaxrl.store.paths import as_folder, write_whole
-from jaxrl.store.resuming import claim, has_progress
+from jaxrl.store.resuming import claim, has_progress, note_edits, refuse_edited
 from jaxrl.sweeps import results
 from jaxrl.sweeps.batches import Options, read_seats, train_together
 from jaxrl.sweeps.grid import expand
@@ -78,23 +77,18 @@ def sweep(
     if jax.process_count() > 1:
         raise ConfigError("a sweep uses the devices of one host; give each host a sweep of its own")
     varied = {name for point in points.values() for name in point.settings}
-    refuse_replaced(varied, own)
     configs = {run: point.config for run, point in points.items()}
     groups = _grouped(configs, varied)
     runners: dict[Path, Runner] = {}
+    code: dict[Path, dict[str, str]] = {}
     for runs in groups:
-        runners |= dict.fromkeys(runs, runner := prepare(configs[runs[0]], own))
+        code |= dict.fromkeys(runs, fingerprints(configs[runs[0]], own))
+        runners |= dict.fromkeys(runs, runner := prepare(configs[runs[0]], own, varied=varied))
         check_logged(criterion, runner)
-    first = next(iter(runners.values()))
-    if own.network is not None and "shared_network" in inert_settings(first, own):
-        for name in sorted(varied & {"shared_network", "recurrent_size"}):
-            raise ConfigError(f"{name} has no effect on a network with its own heads; leave it out")
-    warn_of_inert(first, own, floats_among(first.config, varied))
     outcomes: dict[Path, Outcome] = {}
-    objects = fingerprints(own)
 
     def info(run: Path) -> RunInfo:
-        return RunInfo(runners[run].envs.train.spec, own.names, fingerprints=objects)
+        return RunInfo(runners[run].envs.train.spec, own.names, fingerprints=code[run])
 
     def finish(run: Path, end: Policy | DivergedError, metrics: Mapping[str, Any]) -> None:
         if isinstance(end, DivergedError):
@@ -116,6 +110,7 @@ def sweep(
                 wanted = asked(configs[run], cadence.eval_episodes, criterion)
                 if outcome := read_outcome(run, wanted):
                     outcomes[run] = outcome
+                (refuse_edited if outcome else note_edits)(run, info(run))
 
         for number, runs in enumerate(groups, 1):
             runner, left = runners[runs[0]], {x: configs[x] for x in runs if x not in outcomes}
@@ -125,11 +120,18 @@ def sweep(
                 traced = [n for n in floats if len({getattr(configs[x], n) for x in runs}) > 1]
                 title = f"{len(left)} runs of group {number} of {len(groups)}"
                 mapped = MappedRunner(runner, traced)
-                train_together(mapped, left, info(runs[0]), finish, title, options)
+                train_together(
+                    mapped,
+                    left,
+                    info(runs[0]),
+                    finish,
+                    title,
+                    options._replace(callback=guarded(options.callback, runner, own)),
+                )
                 continue
             for run, settings in left.items():
                 try:
-                    result = fit(settings, run, **options.for_fit(), **own._asdict())
+                    result = fit(settings._inheriting(), run, **options.for_fit(), **own._asdict())
                     finish(run, result.policy, result.metrics)
                 except DivergedError as error:
                     finish(run, error, {})

@@ -32,6 +32,10 @@ CONFIG = jaxrl.amigo.Config(
     teacher_batch_size=8,
     goal_queue_size=16,
     curriculum_batches=2,
+    curriculum_threshold=-0.5,
+    optimizer="rmsprop",
+    optimizer_eps=0.01,
+    teacher_learning_rate=2e-3,
 )
 
 

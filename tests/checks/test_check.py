@@ -92,7 +92,7 @@ def test_a_replay_update_is_counted_once_with_all_of_its_branches(check, monkeyp
         "jaxrl.extend.when", lambda due, new, old: jax.lax.cond(due, new, lambda: old)
     )
     assert check("td3/pendulum --json")["host_trips_per_step"] == 1
-    report = check("dqn/cartpole --target h100-2 --json")
+    report = check("dqn/cartpole --target h100-2 --json --num-batches 4 --dueling false")
     weights = 4 * 64 + 64 + 64 * 64 + 64 + 2 * 64 + 2
     assert report["bytes_exchanged"] == pytest.approx(4 * 4 * weights, rel=0.01)
 
@@ -153,6 +153,15 @@ def test_an_estimate_says_that_it_is_one(check, monkeypatch):
     assert re.search(r"estimates from the shapes.*pip install '.\[cuda\]'", check("a2c/cartpole"))
 
 
+def test_an_estimate_near_the_limit_is_no_promise():
+    config, verdicts = jaxrl.load_config("a2c/cartpole"), []
+    estimate = checking.check(config, TARGETS["h100"], may_compile=False)[0].bytes_per_device
+    for room in (0.9, 2.5, 3.1):
+        target = TARGETS["h100"]._replace(memory=int(room * estimate))
+        verdicts.append(checking.check(config, target, may_compile=False)[0].fits)
+    assert verdicts == [False, None, True]
+
+
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
@@ -177,7 +186,8 @@ def test_compiled_figures_are_the_compilers(monkeypatch):
     report, text = checking.check(small(jaxrl.a2c, num_envs=64, rollout_length=64), target)
     assert report.compiled
     assert 0.3 < report.bytes_per_device / report.estimated_bytes_per_device < 3
-    assert hlo.count(text)["bytes_exchanged"] == report.bytes_exchanged > 0
+    # The compiler exchanges a count once where the trace asks for it again.
+    assert 0.95 < hlo.count(text)["bytes_exchanged"] / report.bytes_exchanged <= 1
 
 
 def test_both_counters_multiply_loops_in():

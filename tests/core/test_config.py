@@ -32,7 +32,7 @@ TOML = 'algorithm = "ppo"\n# café\ntotal_steps = 1e6\n[env_options]\ngravity = 
         ({"hidden_sizes": [64, 0]}, "hidden_sizes is 0, but must be at least 1"),
         ({"env_options": []}, "env_options is .*must be a table"),
         ({"env": object()}, r"make_train\(config, env=...\)"),
-        ({"total_steps": 10}, r"total_steps = 10 is less than one update.*at least (512|320)"),
+        ({"total_steps": 10}, r"total_steps = 10 is less than one update.*at least (512|320|128)"),
         ({"total_steps": 1e15}, "total_steps .* more gradient steps than"),
         ({"num_devices": 3}, "make num_envs a multiple of num_devices"),
     ],

@@ -1,6 +1,7 @@
 """What a network sees of each kind of space, and which actions it can send."""
 
 import collections
+import dataclasses
 import json
 import zipfile
 
@@ -132,11 +133,18 @@ def test_gymnax_takes_dicts_of_actions_too():
     assert metrics["episode_return"][0] == 5
 
 
-def test_a_network_with_its_own_heads_is_told_of_far_bounds():
+def test_the_mean_of_a_network_with_its_own_heads_follows_far_bounds():
+    class Half(nn.Module):
+        @nn.compact
+        def __call__(self, x):
+            return 0.5 + 0 * nn.Dense(2)(x), x[:, 0]
+
     env = toy(action_space=spaces.Box(100, 200, (2,)))
-    with pytest.warns(UserWarning, match="mean is in the environment's units"):
-        policy = untrained(env, Largest())
-    assert policy.act(np.zeros(2), (), KEY, greedy=True)[0].tolist() == [100, 100]
+    policy = untrained(env, Half())
+    assert policy.act(np.zeros(2), (), KEY, greedy=True)[0].tolist() == [175, 175]
+    assert_close(np.exp(policy.look(np.zeros((1, 1, 2))).distribution.log_std), 50)
+    stored = policy.replace(spec=dataclasses.replace(policy.spec, version=2))
+    assert stored.act(np.zeros(2), (), KEY, greedy=True)[0].tolist() == [100, 100]
 
 
 def test_evaluation_keeps_to_the_bounds_of_the_environment_being_played():

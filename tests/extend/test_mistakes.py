@@ -1,9 +1,8 @@
-"""A broken plug-in gets one line that names it, and a setting with no effect a warning."""
+"""A broken plug-in gets one line that names it, as does a setting with no effect."""
 
 import dataclasses
 import itertools
 import re
-import warnings
 
 import flax.linen as nn
 import jax.numpy as jnp
@@ -14,10 +13,11 @@ import jaxrl
 from jaxrl import extend, feeds
 from jaxrl.cli import main
 from jaxrl.core.config_files import presets
+from jaxrl.core.config_text import to_toml
 from jaxrl.core.records import UserObjects
-from jaxrl.runners.inert import warn_of_inert
+from jaxrl.runners.inert import refuse_inert
 from tests.extend import lab
-from tests.helpers import KEY, runner_of, small
+from tests.helpers import KEY, runner_of
 
 NUMBERS = itertools.count()
 
@@ -155,21 +155,43 @@ def test_a_failing_import(name, text, message, tmp_path, capsys, monkeypatch):
 @pytest.mark.parametrize(
     ("config", "own", "message"),
     [
-        (small(jaxrl.a2c, recurrent_size=9), {}, "recurrent_size .* since recurrent = none"),
-        (small(jaxrl.a2c, attention_heads=9), {}, "attention_heads .* since network = mlp"),
-        (small(jaxrl.a2c, learning_rate=9), {"optimizer": optax.sgd(1)}, "your own optimizer"),
+        (jaxrl.a2c.Config(recurrent_size=9), {}, "recurrent_size .* since recurrent = none"),
+        (jaxrl.a2c.Config(attention_heads=9), {}, "attention_heads .* since network = mlp"),
+        (jaxrl.a2c.Config(learning_rate=9), {"optimizer": optax.sgd(1)}, "your own optimizer"),
         (
             jaxrl.reinforce.Config(value_coef=9, baseline=False),
             {},
             "coef .* baseline = false",
         ),
+        (jaxrl.a2c.Config(stop_at_return=9), {}, "stop_at_return acts only under fit"),
         (jaxrl.reinforce.Config(timeout_is_terminal=True), {}, "since algorithm = reinforce"),
     ],
 )
-def test_a_setting_with_no_effect_warns(config, own, message):
-    with pytest.warns(UserWarning, match=message) as caught:
+def test_a_typed_setting_with_no_effect_is_refused(config, own, message):
+    with pytest.raises(jaxrl.ConfigError, match=message):
         extend.make_train(config, **own)
-    assert len(caught) == 1
+
+
+def test_a_preset_or_a_stored_run_may_have_a_setting_with_no_effect(tmp_path):
+    own = {"optimizer": optax.sgd(0.1)}
+    preset = dataclasses.replace(jaxrl.load_config("ppo/breakout"), env="CartPole-v1")
+    jaxrl.ppo.make_train(preset, **own)
+    (path := tmp_path / "stored.toml").write_text(to_toml(jaxrl.ppo.Config(recurrent_size=3)))
+    jaxrl.ppo.make_train(path)
+    with pytest.raises(jaxrl.ConfigError, match="learning_rate has no effect"):
+        jaxrl.ppo.make_train(dataclasses.replace(preset, learning_rate=0.123), **own)
+
+
+def test_sac_still_uses_the_settings_of_its_critics_and_its_temperature():
+    config = jaxrl.sac.Config(env="Pendulum-v1", activation="elu", learning_rate=0.01)
+    own = {"optimizer": optax.sgd(0.1), "network": jaxrl.networks.MLP((4,))}
+    jaxrl.sac.make_train(config, **own)
+    for name, changes in {
+        "learning_rate": {"tune_temperature": False},
+        "weight_decay": {"weight_decay": 0.1},
+    }.items():
+        with pytest.raises(jaxrl.ConfigError, match=f"{name} has no effect"):
+            jaxrl.sac.make_train(dataclasses.replace(config, **changes), **own)
 
 
 def test_an_algorithm_has_only_the_settings_of_its_parts():
@@ -185,7 +207,4 @@ def test_no_preset_has_a_setting_with_no_effect(preset):
     config = jaxrl.load_config(preset)
     if preset == "ppo/playground_go1":  # whose robot would have to be downloaded
         config = dataclasses.replace(config, env="playground:CartpoleBalance", env_options={})
-    runner = runner_of(config)
-    with warnings.catch_warnings(record=True, action="always") as caught:
-        warn_of_inert(runner, UserObjects())
-    assert not [str(x.message) for x in caught]
+    refuse_inert(runner_of(config._inheriting(())), UserObjects())

@@ -44,7 +44,8 @@ def test_known_q_values_are_found(variant, end):
     seen, best = jnp.eye(4)[None, : len(best)], np.array([best])
     distribution = result.policy.look(seen).distribution
     if not is_continuous(variant):
-        np.testing.assert_allclose(distribution.values, best[..., None] + [-1, 0], atol=0.05)
+        values = result.policy.params.in_task_units(distribution.values)
+        np.testing.assert_allclose(values, best[..., None] + [-1, 0], atol=0.05)
         return
     np.testing.assert_allclose(distribution.mode(), 8, atol=0.8)
     runner = runner_of(config, env)

@@ -15,9 +15,8 @@ import pytest
 import jaxrl
 from jaxrl.cli import main
 from jaxrl.core.config_text import to_toml
-from jaxrl.core.records import UserObjects
+from jaxrl.core.fingerprints import fingerprint
 from jaxrl.runs.evaluation import scoring_key
-from jaxrl.store.fingerprints import fingerprints
 from tests.helpers import Constant, Params, Poisoned, python, small
 from tests.plots.test_plot import STORED
 
@@ -170,7 +169,7 @@ def objects(x):
 
 
 def prints(x):
-    return [fingerprints(UserObjects(one))["env"] for one in objects(x)]
+    return [fingerprint(one) for one in objects(x)]
 
 
 def test_a_fingerprint_follows_an_objects_values():

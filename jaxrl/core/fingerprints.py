@@ -13,21 +13,30 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxrl.core.config import RunConfig
 from jaxrl.core.errors import is_users
 from jaxrl.core.records import UserObjects, is_key
+from jaxrl.core.registry import NETWORKS, SUITES
 
 _DEEPEST = 10
 _PLAIN = (bool, int, float, complex, str, bytes, types.NoneType)
 
 
-def fingerprints(own: UserObjects) -> dict[str, str]:
+def fingerprints(config: RunConfig, own: UserObjects) -> dict[str, str]:
+    """Of the user's objects, and of the code that is registered under the config's names."""
+    registered = {
+        "algorithm": None if config._is_built_in else (type(config), type(config)._build),
+        "network": NETWORKS.added.get(getattr(config, "network", "")),
+        "env": SUITES.added.get(config.env.partition(":")[0]),
+    }
+    parts = {name: x for name, x in registered.items() if x is not None}
+    return {n: fingerprint(x) for n, x in (parts | {n: getattr(own, n) for n in own.names}).items()}
+
+
+def fingerprint(x: Any) -> str:
     """Such as "Maze-3fa2c1d0". The same code and values give the same in any process."""
-    found = {}
-    for part in own.names:
-        x = getattr(own, part)
-        name = getattr(x, "__name__", type(x).__name__).strip("<>")
-        found[part] = f"{name}-{_Digests().of(x, _DEEPEST)[:8]}"
-    return found
+    name = getattr(x, "__name__", type(x).__name__).strip("<>")
+    return f"{name}-{_Digests().of(x, _DEEPEST)[:8]}"
 
 
 class _Digests:
