@@ -75,7 +75,7 @@ RUNS = _runs()
 
 def train(name):
     """Evenly spaced entries of each parameter, and the episodes that were played."""
-    config = jaxrl.load_config(RUNS[name])
+    config = jaxrl.load_config(RUNS[name])._inheriting()
     module = extend if config.algorithm == "golden" else getattr(jaxrl, config.algorithm)
     result = module.make_train(config)(jax.random.key(0))
     arrays = {

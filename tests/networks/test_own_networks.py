@@ -4,9 +4,12 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
+from flax import nnx
 
 import jaxrl
 from jaxrl import ops
+from jaxrl.core.records import Context
+from jaxrl.core.spaces import Box, Discrete, Spec
 from jaxrl.networks import MLP, Network, Outputs
 from tests.helpers import KEY, Memory, Target, assert_close, member, only, runner_of, small
 
@@ -137,3 +140,22 @@ def test_a_bad_network_or_optimizer_is_refused(algorithm, fields, objects, messa
 def test_an_own_recurrent_network_needs_minibatches_of_whole_rollouts():
     with pytest.raises(jaxrl.ConfigError, match="does not divide the 4 environments"):
         jaxrl.ppo.make_train({"num_minibatches": 8}, env=Memory(), network=Accumulator())
+
+
+def test_what_is_not_supported_gets_a_short_message(tmp_path):
+    dropout = nn.Sequential([nn.Dense(4), nn.Dropout(0.5, deterministic=False)])
+    modules = {"has Dropout": dropout, "NNX module": nnx.Linear(4, 64, rngs=nnx.Rngs(0))}
+    for message, network in modules.items():
+        with pytest.raises(jaxrl.ConfigError, match=f"^network .*{message}.{{,120}}$"):
+            jaxrl.a2c.make_train(small(jaxrl.a2c), network=network)
+    policy = jaxrl.extend.Policy(jaxrl.extend.Params(np.ones(99)), None, None)
+    with pytest.raises(jaxrl.ConfigError, match=r"^init_from is a Policy, but must be the path"):
+        jaxrl.fit(small(jaxrl.a2c), tmp_path, init_from=policy)
+
+
+def test_rainbows_wide_layers_are_noisy():
+    spec = Spec(Box((4, 84, 84), "uint8"), Discrete(6))
+    algorithm = jaxrl.load_config("dqn/rainbow_atari")._build(Context(spec))
+    weights = jax.eval_shape(algorithm.init, KEY).params.weights
+    assert sorted(weights["torsos_shared"]) == ["conv_0", "conv_1", "conv_2"]
+    assert {weights["head"][x]["scales"].shape for x in ("actions_0", "state_0")} == {(512, 3137)}

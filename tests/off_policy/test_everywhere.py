@@ -36,11 +36,14 @@ pytestmark = pytest.mark.slow
 def test_a_run_resumes_exactly_and_is_scored_and_exported(
     variant, num_devices, tmp_path, monkeypatch
 ):
+    monkeypatch.setattr("jaxrl.runs.buffers._LEAST_PIECE_BYTES", 1)
+    monkeypatch.setattr("jaxrl.runs.buffers._MOST_PIECES", 3)
     config = tiny(variant, 12, num_devices=num_devices)
     interrupted(config, tmp_path / "a", monkeypatch, 8)  # after the buffer has wrapped around
     resumed, whole = (jaxrl.fit(config, tmp_path / name) for name in "ab")
     assert_same((resumed.state, untimed(resumed.metrics)), (whole.state, untimed(whole.metrics)))
-    assert [x.name for x in tmp_path.glob("a/replay/*")] == ["192"] * (variant != "pqn")
+    pieces = sorted(x.name for x in tmp_path.glob("a/replay/*"))
+    assert pieces == ["192", "192-1", "192-2"] * (variant != "pqn")
 
     policy = jaxrl.load_policy(tmp_path / "a")
     assert_same(policy, whole.policy)
@@ -58,8 +61,45 @@ def test_without_its_buffer_a_run_warms_up_again(is_lost, tmp_path, monkeypatch,
     assert (tmp_path / "replay").exists() == is_lost
     shutil.rmtree(tmp_path / "replay", ignore_errors=True)
     losses = jaxrl.fit(config, tmp_path).metrics["loss"]
-    assert (losses > 0).tolist() == [0, 1, 1, 1, 1, 0, 1, 1]
+    assert (losses > 0).tolist() == (~np.isnan(losses)).tolist() == [0, 1, 1, 1, 1, 0, 1, 1]
     assert any("empty replay buffer" in str(x.message) for x in recwarn) == is_lost
+
+
+def test_a_warm_up_does_not_count_toward_the_means_of_its_interval():
+    each, whole = (make_train(tiny("dqn", num_logs=n))(KEY).metrics["loss"] for n in (8, 1))
+    assert np.isnan(each[0])
+    assert whole[0] == pytest.approx(np.nanmean(each), rel=0.05)
+
+
+def test_the_members_of_a_sweep_get_their_own_buffers_back(tmp_path, monkeypatch):
+    monkeypatch.setattr("jaxrl.runs.buffers._LEAST_PIECE_BYTES", 1)
+    monkeypatch.setattr("jaxrl.runs.buffers._MOST_PIECES", 2)
+    config, options = tiny("dqn"), {"seeds": 2, "eval_episodes": 1}
+
+    def fail(row):
+        if row["step"] == 64:
+            raise InterruptedError
+
+    with pytest.raises(InterruptedError):
+        jaxrl.sweep(config, tmp_path / "a", callback=fail, **options)
+    for name in "ab":
+        jaxrl.sweep(config, tmp_path / name, **options)
+    resumed, whole = (
+        [x.read_text() for x in sorted(tmp_path.glob(f"{n}/*/metrics.csv"))] for n in "ab"
+    )
+    assert resumed == whole and len(set(whole)) == 2
+
+
+def test_the_memory_to_save_a_buffer_or_to_search_is_counted_first(tmp_path, monkeypatch):
+    config = jaxrl.dqn.Config(buffer_size=10**7, total_steps=10**7)  # of 300 MB
+    for module in ("runners.memory", "searches.trials"):
+        monkeypatch.setattr(f"jaxrl.{module}.usable_memory", lambda: 400 * 10**6)
+    with pytest.raises(jaxrl.ConfigError, match=r"while it saves.*checkpoint_buffer = false"):
+        jaxrl.fit(config, tmp_path / "run")
+    config = dataclasses.replace(config, buffer_size=10**6)
+    with pytest.raises(jaxrl.ConfigError, match=r"4 trials at once need.*buffer_size"):
+        jaxrl.tune(config, tmp_path / "search", {"gamma": [0.9, 0.99]}, trials_at_once=4)
+    assert not list(tmp_path.iterdir())
 
 
 def test_a_block_of_updates_passes_no_pause_and_hides_no_divergence(tmp_path, force, monkeypatch):

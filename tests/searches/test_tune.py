@@ -137,6 +137,17 @@ def test_a_population_resumes_and_its_schedule_repeats_the_winner(tmp_path, monk
 
 
 @pytest.mark.slow
+def test_a_population_on_two_devices_trains_the_schedule_that_it_reports(tmp_path):
+    options = {"trials": 4, "seeds": 1, "rounds": 4, "population": True, "rank_by": "min:entropy"}
+    config, search = small(jaxrl.a2c, 7, num_devices=2), {"learning_rate": "log(1e-2, 1e-1)"}
+    found = jaxrl.tune(config, tmp_path, search, **options, **QUIET)
+    changed = next(x for x in found.trials if len(set(x.settings["learning_rate"].values)) > 1)
+    again = dataclasses.replace(found.config, **changed.settings)
+    metrics = jaxrl.a2c.make_train(again)(jax.random.key(0)).metrics
+    assert_close(metrics["entropy"][3:].mean(), changed.score, 1e-4)
+
+
+@pytest.mark.slow
 def test_host_environments_other_shapes_and_divergence(tmp_path):
     search = {"hidden_sizes": [[4], [8]], "learning_rate": [0.05, 1e38]}
     texts = {"hidden_sizes": ["[4]", "[8]"], "learning_rate": ["0.05", "1e+38"]}
