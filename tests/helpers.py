@@ -15,6 +15,7 @@ from gymnax.environments import environment, spaces
 from jaxrl.core.records import UserObjects
 from jaxrl.envs.hosted import HostEnv
 from jaxrl.envs.making import make_env
+from jaxrl.networks.policy import Policy
 from jaxrl.runners import streams
 from jaxrl.runners.setup import make_envs, make_runner
 
@@ -140,6 +141,7 @@ class OnHost(HostEnv):
     def __init__(self, name, options, first_number=0, steps_per_episode=0):
         self.env, self.first_number = make_env(name, options), first_number
         self.spec, self.origin = self.env.spec, streams.origin_of(KEY)
+        self.may_blow_up = getattr(self.env, "may_blow_up", False)
         self.time_limit, self.steps_per_episode = (
             getattr(self.env, "time_limit", 0),
             steps_per_episode,
@@ -232,12 +234,25 @@ def play(env, steps, count=1):
     return jax.lax.scan(step, start, jax.random.split(KEY, steps))[1]
 
 
+def _homeless(tree):
+    """Policies that are otherwise alike may have had different `env_options`."""
+
+    def is_policy(x):
+        return isinstance(x, Policy)
+
+    return jax.tree.map(
+        lambda x: x.replace(home=None) if is_policy(x) else x, tree, is_leaf=is_policy
+    )
+
+
 def assert_same(a, b):
-    jax.tree.map(np.testing.assert_array_equal, a, b)
+    jax.tree.map(np.testing.assert_array_equal, *_homeless((a, b)))
 
 
 def assert_close(a, b, tolerance=1e-5):
-    jax.tree.map(lambda x, y: np.testing.assert_allclose(x, y, tolerance, tolerance), a, b)
+    jax.tree.map(
+        lambda x, y: np.testing.assert_allclose(x, y, tolerance, tolerance), *_homeless((a, b))
+    )
 
 
 def untimed(metrics):

@@ -78,6 +78,7 @@ class HostEnv(abc.ABC):
     """How to start environments that run outside JAX. It holds none itself."""
 
     spec: Spec
+    may_blow_up = True
     bytes_per_env: int = 0
     time_limit: int = 0  # if known
     frame_stack: int = 1  # as in `Context`

@@ -19,6 +19,7 @@ from jaxrl.envs.batched import Env, OwnEnv
 from jaxrl.envs.gymnax_import import import_gymnax
 from jaxrl.envs.hosted import HostEnv
 from jaxrl.envs.suites import Suite, suite_named, suite_of
+from jaxrl.kernels.plugins import is_on_gpu
 
 
 def is_on_host(name: str) -> bool:
@@ -91,7 +92,7 @@ def _make(
 ) -> Any:
     options = {name: value for name, _, value in items}
     prefix, _, name = env.partition(":") if isinstance(env, str) and ":" in env else ("", "", "")
-    if prefix == "playground" and version < 3 and jax.default_backend() == "gpu":
+    if prefix == "playground" and version < 3 and is_on_gpu():
         options = {"impl": "warp", "contacts_per_world": 0} | options
     if suite is not None:
         if allowed.score_wrappers and "score_wrappers" in inspect.signature(suite.make).parameters:

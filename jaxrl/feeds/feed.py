@@ -31,7 +31,9 @@ class EpisodeTotals(NamedTuple):
 
 
 def blow_ups_in(outcomes: TimeStep) -> Float[Array, "T B"]:
-    return jnp.where(outcomes.score == -jnp.inf, jnp.inf, outcomes.first & outcomes.last)
+    return jnp.where(
+        outcomes.score == -jnp.inf, jnp.inf, jnp.float32(outcomes.first & outcomes.last)
+    )
 
 
 class Actors(NamedTuple):

@@ -28,3 +28,8 @@ def will_use_accelerator() -> bool:
         any(map(glob.glob, patterns)) and is_installed(platform)
         for platform, patterns in _DEVICE_FILES.items()
     )
+
+
+def is_on_gpu() -> bool:
+    """Unlike the others, this starts the backend."""
+    return jax.default_backend() == "gpu"

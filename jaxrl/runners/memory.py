@@ -13,6 +13,7 @@ from jaxrl.core.machine import usable_memory
 from jaxrl.core.text import size
 from jaxrl.envs.hosted import HostEnv
 from jaxrl.feeds import Replay
+from jaxrl.kernels.plugins import will_use_accelerator
 from jaxrl.learning.algorithm import Algorithm
 from jaxrl.learning.descent import width_of
 from jaxrl.runners.base import Runner
@@ -123,7 +124,7 @@ def refuse_what_cannot_fit(runner: Runner) -> None:
         )
     if getattr(config, "checkpoint_buffer", False):
         whole = sum(part.bytes for part in parts if part.settings == _BUFFER) * num_devices
-        held = total * num_devices // hosts if jax.default_backend() == "cpu" else 0
+        held = total * num_devices // hosts if not will_use_accelerator() else 0
         if (needed := pools // hosts + held + int(_SHARE_TO_SAVE * whole)) > memory:
             raise ConfigError(
                 f"the run needs about {size(needed)} of memory while it saves its replay buffer of "

@@ -12,6 +12,7 @@ from jaxrl.feeds.clocks import NEVER
 from jaxrl.feeds.feed import EpisodeTotals
 
 _PER_EPISODE = ("episode_return", "episode_length")
+_BLOW_UPS = f"blow_ups{TOTAL}"
 
 _KEPT = 0.95  # as in the attention agent's code
 _LEAST_EPISODES = 20
@@ -58,7 +59,12 @@ class Summary(NamedTuple):
         cls, count_dtype: np.dtype, learner_metrics: tuple[str, ...] = (), env: Any = None
     ) -> "Summary":
         info = (f"info/{name}{TOTAL}episodes" for name in getattr(env, "logged", ()))
-        names = (*_PER_EPISODE, f"blow_ups{TOTAL}", *learner_metrics, *info)
+        names = (
+            *_PER_EPISODE,
+            *[_BLOW_UPS] * getattr(env, "may_blow_up", False),
+            *learner_metrics,
+            *info,
+        )
         return cls(
             episodes=jnp.zeros((), count_dtype),
             rows=jnp.zeros((), jnp.float32),
@@ -72,9 +78,8 @@ class Summary(NamedTuple):
         """Take in one update."""
         finished, learned = episodes.finished, episodes.rows * is_learning
         per_episode = jnp.stack([episodes.score, episodes.length]) / jnp.maximum(finished, 1)
-        new = jnp.concatenate(
-            jax.tree.leaves((per_episode, episodes.blow_ups[None], metrics, episodes.info))
-        )
+        blow_ups = episodes.blow_ups[None] if _BLOW_UPS in self.means.names else None
+        new = jnp.concatenate(jax.tree.leaves((per_episode, blow_ups, metrics, episodes.info)))
         old = self.means.array
         total = self._replace(
             episodes=self.episodes + finished.astype(self.episodes.dtype),

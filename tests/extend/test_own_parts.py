@@ -100,7 +100,7 @@ def test_no_function_of_an_algorithm_is_traced_twice(env, tmp_path):
     extend.register_algorithm(counted, build)
     chex.clear_trace_counter()
     config = counted(env=env, total_steps=2048, hidden_sizes=())
-    assert len(jaxrl.fit(config, tmp_path, checkpoint_every_steps=512).metrics["step"]) == 4
+    assert len(jaxrl.fit(config, tmp_path, checkpoint_every_steps=512).metrics["step"]) == 16
 
 
 @pytest.mark.slow

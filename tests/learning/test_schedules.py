@@ -56,7 +56,13 @@ def test_each_update_has_its_own_value_beside_a_traced_setting(env):
 @pytest.mark.slow
 def test_acting_follows_a_schedule_too():
     sizes = {"warm_up_steps": 0, "buffer_size": 256, "batch_size": 8, "critic_sizes": (8,)}
-    config = small(jaxrl.td3, exploration_noise="steps(0, 1)", learning_rate=0, **sizes)
+    config = small(
+        jaxrl.td3,
+        exploration_noise="steps(0, 1)",
+        learning_rate=0,
+        normalize_observations=False,
+        **sizes,
+    )
     returns = jaxrl.td3.make_train(config, env=Target())(KEY).metrics["episode_return"]
     assert returns[0] == returns[1] and (returns[2:] < returns[0] - 0.3).all()
 

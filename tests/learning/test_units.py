@@ -96,7 +96,7 @@ def test_a_host_environment_may_have_any_units():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("settings", [{}, {"num_atoms": 51}])
+@pytest.mark.parametrize("settings", [{}, {"num_atoms": 51, "normalize_observations": False}])
 def test_dqn_prefers_the_rare_large_reward_that_is_worth_more(settings):
     policy = bare("dqn", Gamble(), total_steps=20_000, **settings).policy
     arguments = (jnp.ones(1), policy.initial_carry())

@@ -10,7 +10,7 @@ from jaxrl.core.records import Context
 from jaxrl.core.spaces import Box, Discrete, MultiDiscrete, Spec
 from jaxrl.networks.attention import spatial_basis
 from jaxrl.networks.heads import as_features
-from tests.helpers import KEY, assert_close, collect, runner_of, small
+from tests.helpers import KEY, RAW, assert_close, collect, runner_of, small
 
 TINY = {"network": "attention", "attention_width": 8, "attention_heads": 2}
 CATCH = TINY | {"env": "Catch-bsuite", "attention_strides": (1,)}
@@ -72,7 +72,7 @@ def test_an_export_takes_the_reward(policy, tmp_path):
 def test_learners_replay_the_feedback_that_their_actors_had(name):
     # MinAtar pays within an episode, where a wrong reward would show.
     changes = CATCH | {"env": "SpaceInvaders-MinAtar", "attention_strides": (2,)}
-    config = small(getattr(jaxrl, name), rollout_length=40, learning_rate=0, **changes)
+    config = small(getattr(jaxrl, name), rollout_length=40, learning_rate=0, **changes | RAW)
     state, trajectory = collect(runner := runner_of(config))
     fed, kept = (
         np.asarray(trajectory.extras.feedback[1:]),

@@ -16,6 +16,7 @@ import jaxrl
 from jaxrl.store import checkpoints
 from tests.helpers import (
     KEY,
+    RAW,
     OnHost,
     assert_close,
     assert_same,
@@ -75,7 +76,7 @@ def test_a_test_group_leaves_a_compiled_run_unchanged(algorithm):
 @pytest.mark.slow
 def test_a_lagged_actor_is_exactly_one_update_behind():
     def run(updates, lag):
-        config = small(jaxrl.impala, updates, policy_lag=lag, anneal_learning_rate=False)
+        config = small(jaxrl.impala, updates, policy_lag=lag, anneal_learning_rate=False, **RAW)
         return jaxrl.impala.make_train(config, env=Probe)(KEY, learning_rate=0.1)
 
     shorter, lagged, prompt = run(3, 1), run(4, 1), run(4, 0)
@@ -203,7 +204,7 @@ def test_ctrl_c_leaves_a_stuck_environment_and_saves(
 
 def test_a_non_finite_reward_is_an_error():
     config = small(jaxrl.a2c, env_options={"fault": "nan", "at": 20, "length": 99}, num_logs=1)
-    with pytest.raises(jaxrl.DivergedError, match="step 128;"):
+    with pytest.raises(jaxrl.DivergedError, match="step 128 and did not end"):
         jaxrl.a2c.make_train(config, env=Probe)(KEY)
 
 

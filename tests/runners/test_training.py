@@ -82,7 +82,7 @@ def test_every_step_of_every_rollout_gets_fresh_independent_noise():
 
 def test_a_summary_weighs_by_episodes_and_by_rows_and_does_not_drift():
     def add(summary, rows, finished, score, loss):
-        episodes = EpisodeTotals(*jnp.float32([rows, finished, score, 0]))
+        episodes = EpisodeTotals(*jnp.float32([rows, finished, score, 0, 0]))
         return summary.add(episodes, Packed.of({"loss": jnp.float32(loss)}))
 
     empty = Summary.empty(np.int32, ("loss",))

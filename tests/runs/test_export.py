@@ -9,7 +9,7 @@ import pytest
 
 import jaxrl
 from jaxrl.cli import main
-from tests.helpers import KEY, assert_same, python, runner_of, small
+from tests.helpers import KEY, RAW, assert_same, python, runner_of, small
 from tests.networks.test_actions import Locks
 
 STORED = Path(__file__).parent / "stored"
@@ -109,7 +109,7 @@ def test_the_command_and_a_stored_export_give_the_stored_runs_actions(tmp_path, 
     ids=["amigo", "attention"],
 )
 def test_an_export_holds_plain_programs_and_plain_weights(fields, tmp_path, both_forms):
-    runner = runner_of(jaxrl.load_config(fields))
+    runner = runner_of(jaxrl.load_config(fields, **RAW))
     params = jax.eval_shape(runner.algorithm.init, KEY).params
     params = jax.tree.map(lambda x: np.full(x.shape, x.size, x.dtype), params)  # NumPy's arrays
     jaxrl.export(runner.policy(params), tmp_path / "policy.zip")

@@ -44,7 +44,7 @@ def test_a_failing_environment_leaves_the_last_good_update(fault, settings, erro
 def test_a_compiled_run_that_diverges_leaves_the_last_good_update(tmp_path):
     config = small(jaxrl.a2c, 100, num_logs=1, env_options={"terminate_at": 150})
     for folder, every in (("at the end", None), ("throughout", 1)):
-        with pytest.raises(jaxrl.DivergedError, match="step 640;"):
+        with pytest.raises(jaxrl.DivergedError, match="step 640 and did not end"):
             jaxrl.fit(config, tmp_path / folder, env=Poisoned(), checkpoint_every_steps=every)
     assert_same(*(checkpoints.load_latest(folder) for folder in tmp_path.iterdir()))
 
@@ -60,10 +60,10 @@ def test_other_signals_save_as_sigterm_does(number, tmp_path, monkeypatch):
 
 
 def test_a_ctrl_c_that_a_library_swallows_still_stops_the_start(tmp_path, monkeypatch):
-    def prepare(*arguments, real=fitting.prepare):
+    def prepare(*arguments, real=fitting.prepare, **options):
         with contextlib.suppress(BaseException):
             signal.raise_signal(signal.SIGINT)
-        return real(*arguments)
+        return real(*arguments, **options)
 
     monkeypatch.setattr(fitting, "prepare", prepare)
     handler = signal.signal(signal.SIGINT, signal.default_int_handler)

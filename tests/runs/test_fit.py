@@ -131,8 +131,10 @@ def test_init_from_starts_a_new_run_from_a_policy(finished, tmp_path):
     config, source, trained = finished
     still = small(jaxrl.impala, learning_rate=0, seed=1)
     result = jaxrl.fit(still, tmp_path / "new", init_from=source)
-    assert_same(result.policy.params, trained.policy.params)
-    assert_same(result.state.lagged_params, trained.policy.params)
+    assert_same(result.policy.params.weights, trained.policy.params.weights)
+    assert_same(result.state.lagged_params.weights, trained.policy.params.weights)
+    before, after = (x.policy.params.observation_statistics.num_samples for x in (trained, result))
+    assert before < after <= before + still.total_steps
     assert result.metrics["step"][0] == 64
     assert_same(jaxrl.fit(still, tmp_path / "new").state, result.state)
 
@@ -148,7 +150,7 @@ def test_init_from_starts_a_new_run_from_a_policy(finished, tmp_path):
 def test_a_non_finite_loss_stops_fit_and_keeps_the_last_finite_checkpoint(algorithm, tmp_path):
     # Step 150 of each environment is in the tenth rollout of 16.
     config = small(algorithm, 100, num_logs=2, env_options={"terminate_at": 150})
-    with pytest.raises(jaxrl.DivergedError, match="non-finite at step 640;") as caught:
+    with pytest.raises(jaxrl.DivergedError, match=r"non-finite .* at step 640 ") as caught:
         jaxrl.fit(config, tmp_path, env=Poisoned(), checkpoint_every_steps=1)
     assert caught.value.step == 640
     assert checkpoints.saved_steps(tmp_path) == [512, 576]
