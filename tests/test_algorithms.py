@@ -127,9 +127,9 @@ def test_replayed_log_probabilities_equal_the_stored_ones(algorithm, changes):
 
     # The learner's own replay too: with a step size of 0, it must find what the actors found.
     frozen = runner_of(dataclasses.replace(config, learning_rate=0)).algorithm
-    metrics = jax.jit(frozen.learn)(state, trajectory, KEY)[1]
+    after, metrics = jax.jit(frozen.learn)(state, trajectory, KEY)
     assert_close(metrics["entropy"], distribution.entropy()[trajectory.valid].mean())
-    assert_close(metrics["value"], values[trajectory.valid].mean())
+    assert_close(metrics["value"], after.params.in_task_units(values[trajectory.valid].mean()))
     assert abs(metrics.get("kl", 0)) < 1e-6
 
 
@@ -142,7 +142,9 @@ def test_only_a_recurrent_policy_remembers(algorithm, recurrent):
 
 
 def test_continuous_actions_find_their_target(algorithm):
-    config = small(algorithm, 400, num_envs=16, learning_rate=0.02)
+    config = small(
+        algorithm, 400, num_envs=16, learning_rate=0.005 if algorithm is jaxrl.ppo else 0.02
+    )
     policy = algorithm.make_train(config, env=Target())(KEY).policy
     action, _ = policy.act(jnp.ones(1), policy.initial_carry(), KEY, greedy=True)
     assert_close(action, np.array([[0.5, -0.5]]), 0.05)
@@ -205,7 +207,8 @@ def test_large_observations_take_two_passes_to_the_same_update(monkeypatch):
 
 
 def test_every_float_setting_can_be_traced(algorithm):
-    config = small(algorithm, **NORMALISED)
+    clipped = {"value_clip_range": 0.2} if algorithm is jaxrl.ppo else {}
+    config = small(algorithm, **NORMALISED | clipped)
     floats = [name for name, x in dataclasses.asdict(config).items() if isinstance(x, float)]
     floats.remove("stop_at_return")
     changes = {name: getattr(config, name) / 100 or 0.5 for name in floats}
@@ -249,7 +252,12 @@ def test_step_is_right_past_two_to_the_31(algorithm, last_step):
 def test_64_bit_mode_counts_in_int64_and_learns_in_float32(algorithm):
     with jax.enable_x64(True):
         config = small(
-            algorithm, total_steps=2**32, env="Pendulum-v1", recurrent="lstm", **NORMALISED
+            algorithm,
+            total_steps=2**32,
+            num_envs=8,
+            env="Pendulum-v1",
+            recurrent="lstm",
+            **NORMALISED,
         )
         train = algorithm.make_train(config, env=gymnax.make(config.env))
         result = jax.eval_shape(train, KEY)

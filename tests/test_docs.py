@@ -79,7 +79,9 @@ def test_the_commands_and_configs_in_the_docs_are_accepted(tmp_path, monkeypatch
     monkeypatch.setattr(tune, "tune_cpu_for", lambda configs, num_runs: None)
     monkeypatch.setattr(tune.tuning, "tune", tuned)
     for name in ("light", "gravity", "a", "b", "short"):
-        shutil.copytree(ROOT / "tests/runs/stored/format_1_a2c", tmp_path / "runs" / name)
+        shutil.copytree(
+            next(ROOT.glob("tests/runs/stored/format_1_sweep/gamma*")), tmp_path / "runs" / name
+        )
     shutil.copytree(ROOT / "tests/runs/stored/format_1_amigo", tmp_path / "runs/amigo")
     shutil.copytree(
         ROOT / "tests/runs/stored/format_1_reinforce_attention", tmp_path / "runs/catch"

@@ -46,6 +46,7 @@ def test_the_bonus_finds_a_treasure_that_ppo_does_not_and_is_no_part_of_the_retu
     assert found.count(0.03) > max(1, found.count(0))
 
     flags = "--env gymnasium:CartPole-v1 --env-options max_episode_steps=5 --total-steps 4096"
+    flags += " --normalize-observations false"
     run("train", "ppo_rnd", f"{flags} --bonus-coef 100 --num-devices 2", tmp_path)
     logged = read_csv(tmp_path / "train")
     assert set(logged["episode_return"]) == {5}

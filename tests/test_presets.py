@@ -19,7 +19,7 @@ from tests.helpers import KEY, paired, runner_of
         ("ppo/cartpole", 1, 495),
         ("impala/cartpole", 8, 475),
         ("reinforce/cartpole", 3, 475),
-        ("ppo/pendulum", 8, -200),
+        ("ppo/pendulum", 2, -200),
     ],
 )
 @pytest.mark.optimized

@@ -15,6 +15,7 @@ from jaxrl.ops.masking import select
 from jaxrl.store import checkpoints
 from tests.helpers import (
     KEY,
+    RAW,
     Clock,
     Constant,
     Memory,
@@ -35,8 +36,9 @@ pytestmark = pytest.mark.slow
 
 def small(**changes):
     fields = {"total_episodes": 16, "rollout_length": 22, "chunk_length": 4, "hidden_sizes": (8,)}
+    fields |= RAW | {"shared_network": True, "standardize_returns": True, "baseline": False}
     fields |= {"recurrent_size": 8} if "recurrent" in changes else {}
-    return jaxrl.reinforce.Config(**fields | changes)
+    return jaxrl.reinforce.Config(**fields | changes)._inheriting()
 
 
 def gradients(runner, state, episodes):

@@ -142,7 +142,8 @@ def test_the_command_extends_a_stored_sweep(tmp_path, capsys):
     source = Path(__file__).parents[1] / "runs/stored/format_1_sweep"
     folder = shutil.copytree(source, tmp_path / "sweep")
     before = stored(folder)
-    line = "sweep a2c/salina --total-steps 600 --num-logs 2 --vary gamma=0.9 --seeds 2 --run-dir"
+    (first,) = (x.parent for x in folder.glob("*/run.json"))
+    line = f"sweep {first} --vary gamma=0.9 --seeds 2 --run-dir"
     assert main([*line.split(), str(folder)]) == 0
     assert capsys.readouterr().out.splitlines()[1].split()[4] == "2"
     assert len(before) == 1 and before.items() < stored(folder).items()
