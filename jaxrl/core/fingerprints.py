@@ -5,6 +5,7 @@ import dataclasses
 import functools
 import hashlib
 import inspect
+import sys
 import types
 import zlib
 from collections.abc import Iterator, Mapping
@@ -23,11 +24,14 @@ _PLAIN = (bool, int, float, complex, str, bytes, types.NoneType)
 
 
 def fingerprints(config: RunConfig, own: UserObjects) -> dict[str, str]:
-    """Of the user's objects, and of the code that is registered under the config's names."""
+    """Of the user's objects, and of the code that is registered under the config's names.
+
+    Take them once the environment has been built, which imports its code and fills its caches.
+    """
     registered = {
         "algorithm": None if config._is_built_in else (type(config), type(config)._build),
         "network": NETWORKS.added.get(getattr(config, "network", "")),
-        "env": SUITES.added.get(config.env.partition(":")[0]),
+        "env": SUITES.added.get(config.env.partition(":")[0]) or _users_gymnasium(config.env),
     }
     parts = {name: x for name, x in registered.items() if x is not None}
     return {n: fingerprint(x) for n, x in (parts | {n: getattr(own, n) for n in own.names}).items()}
@@ -37,6 +41,18 @@ def fingerprint(x: Any) -> str:
     """Such as "Maze-3fa2c1d0". The same code and values give the same in any process."""
     name = getattr(x, "__name__", type(x).__name__).strip("<>")
     return f"{name}-{_Digests().of(x, _DEEPEST)[:8]}"
+
+
+def _users_gymnasium(env: str) -> Any:
+    """What builds an environment that the user has written and registered with Gymnasium."""
+    if not env.startswith("gymnasium:"):
+        return None
+    entry = sys.modules["gymnasium"].registry.get(env.rpartition(":")[2])
+    if isinstance(build := getattr(entry, "entry_point", None), str):
+        module, _, name = build.partition(":")
+        build = getattr(sys.modules.get(module), name, None)
+    home = sys.modules.get(getattr(build, "__module__", ""))
+    return build if home and is_users(getattr(home, "__file__", "")) else None
 
 
 class _Digests:

@@ -92,7 +92,6 @@ def fit(
         raise ConfigError(f"rank_by is {rank_by!r}, which needs evaluations; set eval_every_steps")
     keep = checked("keep_checkpoints", keep_checkpoints, int, at_least=1)
     own = UserObjects(env, test_env, network, optimizer)
-    code = fingerprints(settings, own)
     hosts, runner = Hosts(settings.num_devices), None
     with StopRequest() as stop, compilation_cached(), contextlib.ExitStack() as stack:
         stack.enter_context(naming_the_lost())
@@ -105,6 +104,7 @@ def fit(
             check_logged(criterion, runner)
         hosts.agree(f"{to_toml(settings)}{cadence}")
         start = None if source is None else str(source.resolve())
+        code = fingerprints(settings, own)
         info = RunInfo(runner.envs.train.spec, own.names, start, fingerprints=code)
         arrays: Arrays = {}
         journal = stack.enter_context(Journal(folder, settings, keep, criterion))

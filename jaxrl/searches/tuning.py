@@ -88,7 +88,6 @@ def tune(
     scales = _scales(base, envs, env, normalize, criterion)
     base = base if base.env in scales else changed(base, {"env": next(iter(scales))})
     tried, rounds = range(base.seed, fresh.start), _rounds(base, ranges, rounds, population)
-    code = fingerprints(base, own)
     scoring = Scoring(base, own, scales, tried, rounds, criterion, episodes)
     if not all(map(importlib.util.find_spec, ("optuna", "matplotlib"))):
         raise missing_extra("searching", "tune")
@@ -104,7 +103,7 @@ def tune(
     with hold(folder, MARKER, "search"), compilation_cached():
         about = _about(scoring, ranges, trials if population else 0)
         is_named = isinstance(config, str | os.PathLike) and Path(config) == folder / BASE
-        claim(folder, scoring, about | ({} if is_named else {"your code": code}))
+        claim(folder, scoring, about | ({} if is_named else {"your code": fingerprints(base, own)}))
         from jaxrl.searches.studies import Population, Sampled  # which import Optuna
 
         kind = Population if population else Sampled

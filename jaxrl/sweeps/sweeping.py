@@ -82,9 +82,9 @@ def sweep(
     runners: dict[Path, Runner] = {}
     code: dict[Path, dict[str, str]] = {}
     for runs in groups:
-        code |= dict.fromkeys(runs, fingerprints(configs[runs[0]], own))
         runners |= dict.fromkeys(runs, runner := prepare(configs[runs[0]], own, varied=varied))
         check_logged(criterion, runner)
+        code |= dict.fromkeys(runs, fingerprints(runner.config, own))
     outcomes: dict[Path, Outcome] = {}
 
     def info(run: Path) -> RunInfo:

@@ -2,6 +2,7 @@
 
 import dataclasses
 
+import gymnasium
 import jax
 import pytest
 from gymnasium import spaces
@@ -10,6 +11,7 @@ import jaxrl
 from jaxrl import extend
 from jaxrl.store.folder import read_info
 from tests.helpers import KEY, small
+from tests.hosted import Probe
 
 pytestmark = pytest.mark.slow
 CONFIG = small(jaxrl.a2c, 2, num_logs=2)
@@ -51,6 +53,20 @@ def test_nor_is_a_sweep_or_a_run_of_registered_code(tmp_path):
     env.pay = 2.0
     with pytest.raises(jaxrl.ConfigError, match="your env has changed"):
         jaxrl.fit(config, tmp_path / "run")
+
+
+def test_nor_is_a_run_on_an_env_registered_with_gymnasium(tmp_path, monkeypatch):
+    class Own(Probe):
+        pay = 1
+
+    monkeypatch.setitem(
+        gymnasium.registry, "Own-v0", gymnasium.envs.registration.EnvSpec("Own-v0", Own)
+    )
+    for _ in range(2):
+        jaxrl.fit(config := dataclasses.replace(CONFIG, env="gymnasium:Own-v0"), tmp_path)
+    Own.pay = 2
+    with pytest.raises(jaxrl.ConfigError, match="your env has changed"):
+        jaxrl.fit(config, tmp_path)
 
 
 def test_train_follows_an_edit_between_two_calls(compiles):
