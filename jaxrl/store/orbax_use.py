@@ -21,7 +21,7 @@ def load_orbax() -> Any:
     """It is slow to import, and errors should be quick.
 
     When one array fails, it logs that error, and raises another for each array still under way,
-    some of them after it has returned. jaxrl reports the cause itself.
+    some of them after it has returned, which asyncio logs too. jaxrl reports the cause itself.
     """
     ocp, hook = importlib.import_module("orbax.checkpoint"), sys.unraisablehook
 
@@ -30,10 +30,11 @@ def load_orbax() -> Any:
             hook(raised)
 
     def is_news(record: logging.LogRecord) -> bool:
-        return not (record.exc_info and "orbax" in record.pathname)
+        return not (record.exc_info and "orbax" in record.pathname + str(record.msg))
 
     sys.unraisablehook = unless_late
-    logging.getLogger("absl").addFilter(is_news)
+    for name in ("absl", "asyncio"):
+        logging.getLogger(name).addFilter(is_news)
     return ocp
 
 

@@ -1,3 +1,5 @@
+import asyncio
+import gc
 import resource
 import shutil
 import signal
@@ -95,6 +97,24 @@ def test_a_damaged_checkpoint_and_a_full_disk_each_print_one_line(finished, tmp_
     assert len(lines) == 2, done.stderr
     damaged, full = lines
     assert done.returncode == 0 and "cannot be read" in damaged and "could not be written" in full
+
+
+@pytest.mark.parametrize(("library", "is_logged"), [("orbax", False), ("other", True)])
+def test_a_write_that_orbax_abandons_after_a_failure_is_not_logged(library, is_logged, caplog):
+    """Whether one is still under way is a matter of timing, so this stands in for it."""
+
+    async def write():
+        raise OSError
+
+    async def abandon():
+        asyncio.ensure_future(write())  # noqa: RUF006
+        await asyncio.sleep(0)
+
+    write.__code__ = write.__code__.replace(co_filename=f"{library}/handlers.py")
+    orbax_use.load_orbax()
+    asyncio.run(abandon())
+    gc.collect()
+    assert ("never retrieved" in caplog.text) == is_logged
 
 
 @pytest.mark.slow
