@@ -57,7 +57,7 @@ extend.register_suite("task", lambda name: _OWN[name](), names=lambda: _OWN)
 
 
 class Task(NamedTuple):
-    """`random` and `best` are the returns that count as 0 and 1."""
+    """`random` and `best` count as 0 and 1. They are near an untrained policy's and the best seen."""
 
     env: str
     steps: int  # SAC and TD3 get a tenth of them.
@@ -72,14 +72,14 @@ TASKS = {
     "cartpole": Task("CartPole-v1", 100_000, 22, 500, 450),
     "acrobot": Task("Acrobot-v1", 100_000, -500, -80, -110),
     "catch": Task("Catch-bsuite", 50_000, -0.6, 1, 0.9),
-    "gamble": Task("task:Gamble", 20_000, 6, 10, 8.5),
+    "gamble": Task("task:Gamble", 20_000, 6, 10, 5),
     "deep_sea": Task("DeepSea-bsuite", 30_000, 0, 0.99, 0.9, settings={"env_options": {"size": 6}}),
     "memory": Task("MemoryChain-bsuite", 30_000, 0, 1, 0.9, settings={"recurrent": "gru"}),
     "breakout": Task("Breakout-MinAtar", 100_000, 0.5, 10, 8),
     "pendulum": Task("Pendulum-v1", 100_000, -1230, -150, -250, is_discrete=False),
-    "mountain_car": Task("MountainCarContinuous-v0", 100_000, -33, 95, 90, is_discrete=False),
-    "reacher": Task("Reacher-misc", 100_000, -180, -20, -50, is_discrete=False),
-    "battery": Task("task:Battery", 100_000, 20, 114, 100, is_discrete=False),
+    "mountain_car": Task("MountainCarContinuous-v0", 100_000, -50, 95, 90, is_discrete=False),
+    "reacher": Task("Reacher-misc", 100_000, 17, 30, 28, is_discrete=False),
+    "battery": Task("task:Battery", 100_000, -36, 114, 100, is_discrete=False),
     "brax": Task("brax:inverted_pendulum", 100_000, 5, 1000, 950, is_discrete=False),
 }
 

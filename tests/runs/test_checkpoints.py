@@ -100,7 +100,7 @@ def test_a_damaged_checkpoint_and_a_full_disk_each_print_one_line(finished, tmp_
 
 
 @pytest.mark.parametrize(("library", "is_logged"), [("orbax", False), ("other", True)])
-def test_a_write_that_orbax_abandons_after_a_failure_is_not_logged(library, is_logged, caplog):
+def test_a_write_that_a_failure_abandons_is_not_logged(library, is_logged, caplog):
     """Whether one is still under way is a matter of timing, so this stands in for it."""
 
     async def write():
