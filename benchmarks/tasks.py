@@ -57,7 +57,7 @@ extend.register_suite("task", lambda name: _OWN[name](), names=lambda: _OWN)
 
 
 class Task(NamedTuple):
-    """`random` and `best` count as 0 and 1. They are near an untrained policy's and the best seen."""
+    """`random` and `best` count as 0 and 1: about an untrained policy's return, and the best."""
 
     env: str
     steps: int  # SAC and TD3 get a tenth of them.
