@@ -9,6 +9,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
 from jaxrl.core.config import RunConfig
 from jaxrl.core.records import Packed, TimeStep, Trajectory
+from jaxrl.envs.blow_ups import UNENDED
 from jaxrl.feeds.clocks import Clock
 
 
@@ -32,7 +33,7 @@ class EpisodeTotals(NamedTuple):
 
 def blow_ups_in(outcomes: TimeStep) -> Float[Array, "T B"]:
     return jnp.where(
-        outcomes.score == -jnp.inf, jnp.inf, jnp.float32(outcomes.first & outcomes.last)
+        outcomes.score == UNENDED, jnp.inf, jnp.float32(outcomes.first & outcomes.last)
     )
 
 

@@ -167,6 +167,11 @@ class Runner(abc.ABC):
         updates, counted = self.each(jax.device_get((state.updates, state.steps)))[0]
         return int(updates), int(self.clock.step(int(updates), counted))
 
+    def failure(self, state: RunState) -> DivergedError:
+        """Of a state that has diverged."""
+        step = self.position(state._replace(updates=state.diverged_at))[1]
+        return failure_at(step, state.blow_ups)
+
     def step(self, state: RunState) -> Array:
         dtype = self.clock.dtype
         return self.clock.step(state.updates.astype(dtype), state.steps).astype(dtype)

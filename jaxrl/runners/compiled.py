@@ -68,8 +68,7 @@ class CompiledRunner(base.Runner):
                 before = before._replace(stored=state.stored)
             elif good := int(state.diverged_at) - int(before.updates) - 1:
                 before = compiled(before, np.int32(good), np.bool_(is_new), until)
-            step = self.position(state._replace(updates=state.diverged_at))[1]
-            return Advanced(before, {}, diverged={0: base.failure_at(step, state.blow_ups)})
+            return Advanced(before, {}, diverged={0: self.failure(state)})
 
         yield advance
 

@@ -15,7 +15,7 @@ from jaxtyping import Array, PyTree
 from jaxrl.core.errors import DivergedError
 from jaxrl.feeds.clocks import Until
 from jaxrl.feeds.feed import Actors, Collected
-from jaxrl.runners.base import Advanced, RunState, failure_at
+from jaxrl.runners.base import Advanced, RunState
 from jaxrl.runners.collector import TRAJECTORY_LAYOUT, HostPlayer, Stopwatch
 from jaxrl.runners.devices import AXIS, BY_ENV, SHARED, local_copy
 from jaxrl.runners.playing import Inputs
@@ -79,8 +79,7 @@ class Session:
                     state, update, is_new and update == first, until, seconds
                 )
                 if pauses and new.diverged_at:
-                    error = failure_at(self.runner.position(new)[1], new.blow_ups)
-                    return Advanced(state, seconds, diverged={0: error})
+                    return Advanced(state, seconds, diverged={0: self.runner.failure(new)})
                 state = new
                 if pauses:
                     break

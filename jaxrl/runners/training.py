@@ -22,7 +22,7 @@ from jaxrl.core.settings import checked, settings_of
 from jaxrl.core.tracing import with_traced
 from jaxrl.core.trees import first_difference
 from jaxrl.runners import devices
-from jaxrl.runners.base import Runner, RunState, failure_at
+from jaxrl.runners.base import Runner, RunState
 from jaxrl.runners.host import refuse_tracing
 from jaxrl.runners.inert import refuse_inert
 from jaxrl.runners.setup import make_runner, prepare
@@ -130,10 +130,10 @@ def build_train(runner: Runner, own: UserObjects, axis_name: str | None = None) 
 
 def _refuse_blow_ups(runner: Runner, state: RunState) -> None:
     """Under `jit` or `vmap` nothing can be raised, and only the metrics show them."""
-    if not isinstance(state.diverged_at, jax.core.Tracer) and state.diverged_at:
-        step = runner.position(state._replace(updates=state.diverged_at))[1]
-        if (error := failure_at(step, state.blow_ups)).cause != error.LOSS:
-            raise error
+    if isinstance(state.diverged_at, jax.core.Tracer) or not state.diverged_at:
+        return
+    if (error := runner.failure(state)).cause != error.LOSS:
+        raise error
 
 
 def _train_part(runner: Runner, key: PRNGKeyArray, state: Any, until_step: Any) -> Result:

@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import math
-import sys
 import threading
 import time
 from functools import cache, partial
@@ -13,6 +12,7 @@ import jax
 import numpy as np
 
 from jaxrl.core.errors import DivergedError
+from jaxrl.core.exits import say
 from jaxrl.core.settings import checked
 from jaxrl.feeds.clocks import NEVER, Until
 from jaxrl.networks.policy import Policy
@@ -127,7 +127,7 @@ class Job:
         """Train to the end, a signal or a failure, and leave a checkpoint there."""
         if self.is_over:
             if shows_progress and self.hosts.is_first:
-                print(f"{title} had already finished, so nothing was trained", file=sys.stderr)
+                say(f"{title} had already finished, so nothing was trained")
             return
         with contextlib.ExitStack() as stack:
             steps = (len(self.runs) * int(x) for x in (self.step, self.clock.steps[-1]))
