@@ -9,8 +9,8 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxrl.kernels.convolution import convolve
-from jaxrl.kernels.images import Layer
+from jaxrl.ops.kernels.convolution import convolve
+from jaxrl.ops.kernels.images import Layer
 
 FRAMES, SIDE, DEPTH, CALLS = 8, 32, 16, 16
 OPERATIONS = 3 * 2 * FRAMES * SIDE**2 * 9 * DEPTH**2  # the output and both gradients

@@ -14,9 +14,9 @@ from jax.extend.core import jaxprs_in_params
 
 import jaxrl
 from jaxrl.core.records import UserObjects
-from jaxrl.kernels.native import building
-from jaxrl.learning.algorithm import build_algorithm
-from jaxrl.runners.setup import make_envs, make_runner
+from jaxrl.ops.kernels.native import building
+from jaxrl.training.learning.algorithm import build_algorithm
+from jaxrl.training.setup import make_envs, make_runner
 
 FLOPS, LINK_BYTES_PER_SECOND, HOP_SECONDS = 0.1 * 275e12, 45e9, 1e-6
 SLICES = ((2, 2, 2), (4, 8, 8), (8, 16, 16))
@@ -53,7 +53,7 @@ def one_update(preset: str) -> Counter[str]:
     runner = make_runner(config, make_envs(config, UserObjects()), UserObjects())
     state = jax.eval_shape(runner.init, key)
     if runner.is_on_host:
-        rollout = runner.shapes(state, config.num_envs).trajectory
+        rollout = runner.shapes(config.num_envs).trajectory
     else:
         rollout = jax.eval_shape(runner.collect, state, state.actors).trajectory
     learn = build_algorithm(config, runner.context._replace(axis_name="chips")).learn

@@ -30,7 +30,7 @@ _UNMEASURED = {"compile_seconds": None, "peak_mib": None, "returns": []}
 def settings_for(case: Case, steps: int | None) -> dict[str, Any]:
     """The preset's every setting, with a whole number of updates so that all libraries agree."""
     import jaxrl
-    from jaxrl.core.settings import settings_of
+    from jaxrl.core.config.settings import settings_of
 
     # The libraries scale rewards in different ways, which would not be the same work.
     preset, scalers = jaxrl.load_config(case.preset), ("normalize_returns", "normalize_rewards")
@@ -45,7 +45,7 @@ def settings_for(case: Case, steps: int | None) -> dict[str, Any]:
 
 def rehearsed(case: Case) -> Case:
     """With no accelerator, a case that is meant for one is cut down to prove that it runs."""
-    from jaxrl.kernels.plugins import will_use_accelerator
+    from jaxrl.ops.kernels.plugins import will_use_accelerator
 
     if case.rehearsal is None or will_use_accelerator():
         return case._replace(rehearsal=None)

@@ -1,31 +1,31 @@
 from . import a2c, amigo, dqn, extend, feeds, impala, networks, ops, ppo, pqn, reinforce, sac, td3
-from .core.config_text import load_config
+from .amigo.plotting import plot_goals
+from .core.config.loading import load_config
 from .core.errors import ConfigError, DivergedError
 from .core.records import Result
-from .networks.policy import Policy
-from .plots.goals import plot_goals
-from .plots.plotting import plot
-from .plots.reports import table
-from .plots.results import Results, load_results
-from .plots.statistics import (
+from .experiments.plots.plotting import plot
+from .experiments.plots.tables import table
+from .experiments.results.gathering import Results, load_results
+from .experiments.results.statistics import (
     Interval,
     interquartile_mean,
     performance_profile,
     probability_of_improvement,
 )
-from .plots.stored import StoredRun
-from .process.tuning import tune_cpu
-from .runners.devices import map_runs
-from .runs.evaluation import Scores, ScoresWithInfo, evaluate
+from .experiments.results.stored import StoredRun
+from .experiments.searches.outputs import Search
+from .experiments.searches.searching import tune
+from .experiments.sweeps.outputs import Member, Sweep
+from .experiments.sweeps.sweeping import sweep
+from .experiments.videos.recording import Recording, record
+from .networks.policy import Policy
+from .runs.callbacks import RunView
 from .runs.exporting import export
 from .runs.fitting import fit
 from .runs.loading import load_policy
-from .runs.watching import RunView
-from .searches.outputs import Search
-from .searches.tuning import tune
-from .sweeps.results import Member, Sweep
-from .sweeps.sweeping import sweep
-from .videos.recording import Recording, record
+from .runs.process.cpu import tune_cpu
+from .training.evaluation import Scores, ScoresWithInfo, evaluate
+from .training.runners.devices import map_runs
 
 __version__: str
 __all__ = [

@@ -23,6 +23,9 @@ class Config(extend.CriticConfig):
     algorithm = "sac"
 
     normalize_rewards: bool = True
+    learning_rate: float = setting(
+        1e-3, "Step size, of the temperature too.", at_least=0, kept_if="tune_temperature"
+    )
     temperature: float = setting(
         0.1,
         "The first weight of the entropy, in scaled rewards.",

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import settings
 
 import jaxrl
-from jaxrl.kernels.forms import SWITCH, forced
+from jaxrl.ops.kernels.forms import SWITCH, forced
 
 jax.config.update("jax_num_cpu_devices", 4)
 jax.config.update("jax_disable_most_optimizations", True)

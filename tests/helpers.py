@@ -4,6 +4,7 @@ import dataclasses
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import jax
 import jax.numpy as jnp
@@ -16,9 +17,12 @@ from jaxrl.core.records import UserObjects
 from jaxrl.envs.hosted import HostEnv
 from jaxrl.envs.making import make_env
 from jaxrl.networks.policy import Policy
-from jaxrl.runners import streams
-from jaxrl.runners.setup import make_envs, make_runner
+from jaxrl.training.making import build_train
+from jaxrl.training.runners import streams
+from jaxrl.training.setup import make_envs, make_runner
 
+ROOT = Path(__file__).parents[1]
+STORED = ROOT / "tests/runs/stored"
 KEY = jax.random.key(0)
 # For comparing with a formula of the raw observations and rewards.
 RAW = {"normalize_observations": False, "normalize_returns": False}
@@ -206,6 +210,10 @@ def full_batch(config):
 def runner_of(config, env=None, **others):
     own = UserObjects(env, **others)
     return make_runner(config, make_envs(config, own), own)
+
+
+def trained(runner):
+    return build_train(runner, UserObjects())(KEY)
 
 
 def collect(runner, warm_up=0):

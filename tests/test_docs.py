@@ -4,24 +4,22 @@ import json
 import re
 import shlex
 import shutil
-from pathlib import Path
 
 import pytest
 
 import jaxrl
 from jaxrl import extend
 from jaxrl.cli import main, sweep, train, tune
-from jaxrl.core.config import RunConfig
-from jaxrl.core.config_text import config_class
+from jaxrl.core.config.loading import config_class
+from jaxrl.core.config.run import RunConfig
+from jaxrl.core.config.settings import settings_of
 from jaxrl.core.records import UserObjects
 from jaxrl.core.registry import ALGORITHMS
-from jaxrl.core.settings import settings_of
-from jaxrl.runners.setup import make_envs
-from jaxrl.searches.outputs import Record
-from jaxrl.searches.ranges import ranges_of
-from tests.helpers import python
+from jaxrl.experiments.searches.outputs import Record
+from jaxrl.experiments.searches.ranges import ranges_of
+from jaxrl.training.setup import make_envs
+from tests.helpers import ROOT, python
 
-ROOT = Path(__file__).parents[1]
 SETTINGS = ROOT / "docs/settings.md"
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
@@ -72,12 +70,12 @@ def test_the_commands_and_configs_in_the_docs_are_accepted(tmp_path, monkeypatch
     monkeypatch.chdir(tmp_path)
     (tmp_path / "examples").symlink_to(ROOT / "examples")
     monkeypatch.setattr(train, "_run", lambda config, *_: make_envs(config, UserObjects()))
-    monkeypatch.setattr(train, "tune_cpu", lambda config: None)
+    monkeypatch.setattr(train, "tune_cpu_for", lambda configs, num_runs: None)
     monkeypatch.setattr(sweep, "tune_cpu_for", lambda config, num_runs: None)
     member = jaxrl.Member(tmp_path, {}, 0, 0.0, None)
     monkeypatch.setattr(sweep.sweeping, "sweep", lambda *_, **__: jaxrl.Sweep([member]))
     monkeypatch.setattr(tune, "tune_cpu_for", lambda configs, num_runs: None)
-    monkeypatch.setattr(tune.tuning, "tune", tuned)
+    monkeypatch.setattr(tune.searching, "tune", tuned)
     for name in ("light", "gravity", "a", "b", "short"):
         shutil.copytree(
             next(ROOT.glob("tests/runs/stored/format_1_sweep/gamma*")), tmp_path / "runs" / name

@@ -4,19 +4,31 @@
 """
 
 import inspect
+import logging
+import mmap
+import signal
+import sys
 import tomllib
+import warnings
 from pathlib import Path
 
 import gymnax
+import jax
 import numpy as np
 import optuna
 import pytest
-from jax._src import distributed, xla_bridge
+from jax._src import compiler, distributed, xla_bridge
 from jax._src.interpreters import mlir
 from jax._src.lib import _jax
 
-from jaxrl.envs import envpool_adapter, envpool_import, gymnax_adapter
-from jaxrl.store import checkpoints, orbax_use
+import jaxrl
+from jaxrl.core.exits import STOP_SIGNALS
+from jaxrl.core.registry import NETWORKS
+from jaxrl.envs.envpool import adapter as envpool_adapter
+from jaxrl.envs.envpool import importing as envpool_import
+from jaxrl.envs.gymnax import adapter as gymnax_adapter
+from jaxrl.runs.store import checkpoints, orbax_use
+from tests.helpers import python, small
 
 
 @pytest.mark.parametrize(
@@ -78,3 +90,61 @@ def test_orbax(tmp_path):
     checkpoints.save(tmp_path, 1, {"x": np.ones(1)}, 1)
     assert (tmp_path / "checkpoints/1" / checkpoints._COMMITTED).exists()
     assert orbax_use.load_orbax().utils.TMP_DIR_SUFFIX == checkpoints._UNFINISHED
+
+
+def test_a_run_leaves_every_global_hook_as_it_was(tmp_path):
+    def hooks():
+        filters = [list(logging.getLogger(name).filters) for name in ("absl", "asyncio")]
+        handlers = [signal.getsignal(number) for number in STOP_SIGNALS.values()]
+        return sys.unraisablehook, warnings.showwarning, list(warnings.filters), filters, handlers
+
+    before = hooks()
+    jaxrl.fit(small(jaxrl.a2c, 1), tmp_path)
+    assert hooks() == before
+    assert not hooks()[0].__module__.startswith("jaxrl") and not any(hooks()[3])
+
+
+def test_jax_only_warns_of_a_damaged_cache_entry():
+    """So `caching.py` listens for that warning while it has the cache on."""
+    source = inspect.getsource(compiler._cache_read)
+    assert "warnings.warn(" in source and "persistent compilation cache entry for" in source
+
+
+def test_the_coordinator_still_reports_a_lost_host_in_these_words():
+    """It logs them from C++ and aborts, so `native_log.py` reads them in another process."""
+    library = Path(_jax.__file__).parent
+    with next(library.glob("libjax_common.*")).open("rb") as file:
+        data = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        assert all(data.find(x) > 0 for x in (b"Terminating process", b"JAX distributed service"))
+
+
+@pytest.mark.slow
+def test_gymnax_starts_jax_and_imports_matplotlib():
+    """So a command restarts after `--import`, and `import_gymnax` has stand-ins."""
+    code = """
+import sys, jax
+from jaxrl.envs.gymnax.importing import import_gymnax
+import_gymnax()
+assert jax._src.xla_bridge.backends_are_initialized() and "matplotlib" not in sys.modules
+"""
+    done = python("-c", code)
+    assert done.returncode == 0, done.stderr
+    assert "import matplotlib" in "".join(
+        x.read_text() for x in Path(gymnax.__file__).parent.rglob("*.py")
+    )
+
+
+def test_only_the_stack_tells_who_registers():
+    """Two modules that register a library's function differ only in their frames."""
+    code = "extend.register_network('clash', dict)"
+    exec(code, {"__name__": "one", "extend": jaxrl.extend})
+    with pytest.raises(jaxrl.ConfigError, match="taken by one, and again by other"):
+        exec(code, {"__name__": "other", "extend": jaxrl.extend})
+    del NETWORKS.added["clash"]
+
+
+def test_a_failed_trace_does_not_tell_a_check_from_work():
+    """So `tracing.py` tries a `__post_init__` with other values to see what follows from one."""
+    for use in (lambda x: x > 0 or None, lambda x: 1 if x > 0 else 2):
+        with pytest.raises(jax.errors.TracerBoolConversionError):
+            jax.eval_shape(use, 1.0)

@@ -1,16 +1,13 @@
 import ast
 import json
 import re
-from pathlib import Path
 
 import pytest
 
 import jaxrl
 from benchmarks.report import tables
 from jaxrl.core.registry import ALGORITHMS
-from tests.helpers import python
-
-ROOT = Path(__file__).parents[1]
+from tests.helpers import ROOT, python
 
 
 def test_importing_and_listing_load_no_jax():
@@ -55,7 +52,7 @@ def test_every_public_name_exists_and_is_documented():
 WRITTEN_WITH_THE_KIT = [
     *(ROOT / "examples").glob("*.py"),
     *(x for name in ALGORITHMS.built_in for x in (ROOT / "jaxrl").glob(f"{name}.py")),
-    *(ROOT / "jaxrl/amigo").glob("*.py"),
+    *(x for x in (ROOT / "jaxrl/amigo").glob("*.py") if x.stem != "plotting"),
 ]
 
 

@@ -6,7 +6,7 @@ from common import finish, peak_mib, read_job, timed
 
 import jaxrl
 from jaxrl.core.records import UserObjects
-from jaxrl.runners.setup import prepare
+from jaxrl.training.setup import prepare
 
 TURNS = 20
 

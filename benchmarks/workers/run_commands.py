@@ -9,7 +9,7 @@ from pathlib import Path
 from common import finish, read_job, timed, variant
 
 import jaxrl
-from jaxrl.core.config_text import to_toml
+from jaxrl.core.config.loading import to_toml
 
 settings, seeds = read_job()
 commands = [f"train run.toml --seed {seed}" for seed in seeds]

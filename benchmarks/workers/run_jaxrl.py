@@ -5,8 +5,8 @@ import numpy as np
 from common import EPISODES, finish, learning_steps, peak_mib, read_job, timed, variant
 
 import jaxrl
-from jaxrl.envs.gymnax_import import import_gymnax
-from jaxrl.envs.suites import suite_named
+from jaxrl.envs.gymnax.importing import import_gymnax
+from jaxrl.envs.prefixes import suite_named
 
 settings, seeds = read_job(assumed={})
 config = jaxrl.load_config(settings)

@@ -10,7 +10,7 @@ from pathlib import Path
 from common import finish, read_job, variant
 
 import jaxrl
-from jaxrl.core.config_text import to_toml
+from jaxrl.core.config.loading import to_toml
 
 settings, (seed,) = read_job()
 count = int(variant())

@@ -13,7 +13,7 @@ from common import finish, peak_mib, read_job, timed
 
 import jaxrl
 from jaxrl.envs.making import make_env
-from jaxrl.kernels.sparse import replace_rows
+from jaxrl.ops.kernels.sparse import replace_rows
 
 TURNS = 3
 

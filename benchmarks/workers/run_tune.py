@@ -7,7 +7,7 @@ import searching
 from common import read_job, variant
 
 import jaxrl
-from jaxrl.envs.gymnax_import import import_gymnax
+from jaxrl.envs.gymnax.importing import import_gymnax
 
 settings, (seed,) = read_job()
 config = jaxrl.load_config(settings, seed=seed, num_logs=searching.ROUNDS)

@@ -7,9 +7,9 @@ from common import finish, frames_and_actions, peak_mib, read_job, timed
 import jaxrl
 from jaxrl.core.records import Context
 from jaxrl.core.spaces import Box, Discrete, Spec
-from jaxrl.runners.base import Envs
-from jaxrl.runners.host import HostRunner
-from jaxrl.runners.playing import StandIn
+from jaxrl.training.runners.base import Envs
+from jaxrl.training.runners.host.runner import HostRunner
+from jaxrl.training.runners.playing import StandIn
 
 settings, (seed,) = read_job(assumed={"shared_network": True, "compute_dtype": "float32"})
 config = jaxrl.load_config(settings)
@@ -23,7 +23,7 @@ algorithm = runner.algorithm
 @jax.jit
 def start() -> tuple:
     state = runner.init(key)
-    rollout = jax.tree.map(jnp.zeros_like, runner.shapes(state, config.num_envs).trajectory)
+    rollout = jax.tree.map(jnp.zeros_like, runner.shapes(config.num_envs).trajectory)
     frames = jax.random.bits(key, rollout.observation.shape, jnp.uint8)
     rewards = jax.random.normal(key, rollout.reward.shape)
     rows = {"observation": frames, "reward": rewards, "valid": ~rollout.valid}

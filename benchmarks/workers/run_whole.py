@@ -6,7 +6,7 @@ import jax
 from common import finish, peak_mib, read_job, timed, variant
 
 import jaxrl
-from jaxrl.envs.gymnax_import import import_gymnax
+from jaxrl.envs.gymnax.importing import import_gymnax
 
 settings, (seed,) = read_job()
 config = jaxrl.load_config(settings, seed=seed)

@@ -14,7 +14,7 @@ from typing import NoReturn
 
 from jaxrl.cli.parsing import TRACEBACK, Parser
 from jaxrl.core import __version__, registry
-from jaxrl.core.config_files import presets
+from jaxrl.core.config.files import presets
 from jaxrl.core.errors import ConfigError, EnvError, one_line, place_of, unknown
 from jaxrl.core.exits import STOP_SIGNALS, exit_at_once, exit_now, say, say_error, say_stopped
 
@@ -103,9 +103,13 @@ def run() -> NoReturn:
     warnings.formatwarning = lambda message, *_, **__: f"jaxrl: warning: {message}\n"
     sys.stdout.reconfigure(errors="surrogateescape")  # type: ignore[union-attr]
     if any(word.startswith(("--distributed", "--coordinator")) for word in sys.argv):
-        importlib.import_module("jaxrl.cli.native_log").filter_native_log()
+        from jaxrl.cli.native_log import filter_native_log
+
+        filter_native_log()
     if any(word.startswith("--import") for word in sys.argv):
-        vars(importlib.import_module("jaxrl.process.tuning"))["may_restart"] = True
+        from jaxrl.cli import cpu
+
+        cpu.may_restart = True
     try:
         code, is_together = _attempt(sys.argv[1:])
     except Exception:
@@ -167,7 +171,7 @@ def _list_envs() -> None:
     import gymnax
 
     from jaxrl.envs.grid.layouts import MAZES
-    from jaxrl.envs.suites import suite_named
+    from jaxrl.envs.prefixes import suite_named
 
     print("\n".join([*sorted(gymnax.registered_envs), *(f"grid:{name}" for name in MAZES)]))
     for prefix in registry.SUITES:

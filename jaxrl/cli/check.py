@@ -4,13 +4,13 @@ import json
 
 import jax
 
-from jaxrl.checks.checking import Report, check
-from jaxrl.checks.targets import target_named
 from jaxrl.cli.flags import parse_config
 from jaxrl.cli.parsing import Parser
 from jaxrl.core.text import columns, size
-from jaxrl.kernels.plugins import is_installed
-from jaxrl.store.paths import as_file, write_whole
+from jaxrl.experiments.checks.checking import Report, check
+from jaxrl.experiments.checks.targets import target_named
+from jaxrl.ops.kernels.plugins import is_installed
+from jaxrl.runs.store.paths import as_file, write_whole
 
 
 def main(argv: list[str]) -> int:

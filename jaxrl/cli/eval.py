@@ -8,23 +8,22 @@ import numpy as np
 
 from jaxrl.cli.flags import add_run_flags, parse_options
 from jaxrl.cli.parsing import Parser
-from jaxrl.core.config_files import refuse_imports
-from jaxrl.core.criteria import RETURN, Criterion
+from jaxrl.core.config.files import refuse_imports
+from jaxrl.core.config.settings import checked
+from jaxrl.core.criteria import RETURN, Criterion, evaluation_names
 from jaxrl.core.errors import ConfigError
-from jaxrl.core.settings import checked
 from jaxrl.core.text import plain
+from jaxrl.experiments.results.reading import read_runs
+from jaxrl.experiments.results.scores import check_finished
+from jaxrl.experiments.sweeps.outputs import Member, Sweep, ranked, write_table
+from jaxrl.experiments.sweeps.sweeping import MARKER
 from jaxrl.networks.policy import Policy
-from jaxrl.plots.curves import read_runs
-from jaxrl.plots.scores import check_finished
-from jaxrl.runs import evaluation
 from jaxrl.runs.loading import load_policy
 from jaxrl.runs.rescoring import Envs, envs_of
-from jaxrl.store.folder import hold, read_run
-from jaxrl.store.logs import evaluation_names
-from jaxrl.store.outcomes import Outcome, write_outcome
-from jaxrl.store.paths import as_folder
-from jaxrl.sweeps.results import Member, Sweep, ranked, write_table
-from jaxrl.sweeps.sweeping import MARKER
+from jaxrl.runs.store.folder import hold, read_run
+from jaxrl.runs.store.outcomes import Outcome, write_outcome
+from jaxrl.runs.store.paths import as_folder
+from jaxrl.training import evaluation
 
 
 def main(argv: list[str]) -> None:

@@ -4,7 +4,7 @@ from jaxrl.cli.flags import add_run_flags
 from jaxrl.cli.parsing import Parser
 from jaxrl.runs.exporting import export
 from jaxrl.runs.loading import load_policy
-from jaxrl.store.paths import as_folder
+from jaxrl.runs.store.paths import as_folder
 
 
 def main(argv: list[str]) -> None:

@@ -8,18 +8,19 @@ import os
 import re
 import tomllib
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from jaxrl.cli.parsing import after_imports, imported_code
-from jaxrl.core.config import RunConfig
-from jaxrl.core.config_files import RECORD, Fields, presets, read_fields
-from jaxrl.core.config_text import config_class, to_toml
+from jaxrl.core.config.files import RECORD, Fields, presets, read_fields
+from jaxrl.core.config.loading import config_class, to_toml
+from jaxrl.core.config.run import RunConfig
+from jaxrl.core.config.settings import Setting, settings_of
 from jaxrl.core.errors import ConfigError, blaming, unknown
 from jaxrl.core.registry import ALGORITHMS
-from jaxrl.core.settings import Setting, settings_of
-from jaxrl.store.folder import stored_config
-from jaxrl.store.paths import as_folder
+from jaxrl.runs.store.folder import stored_config
+from jaxrl.runs.store.paths import as_folder
 
 _METAVARS = {int: "N", float: "X", bool: "true|false", tuple: "N", list: "N", Mapping: "NAME=VALUE"}
 _NUM_WORDS = {bool: "?", tuple: "*", list: "*", Mapping: "+"}
@@ -39,13 +40,16 @@ def parse_config(
 
     cls, fields = _source(argv[0])
     _add_settings(parser, cls, fields.for_class(cls))
-    # Otherwise argparse takes -1e-3 for a flag, and the setting's own error is never seen.
-    parser._negative_number_matcher = re.compile(r"-(\.?\d|inf)")
+    # Without a space before it, argparse takes -1e-3 for a flag.
+    words = [f" {word}" if re.match(r"-(\.?\d|inf)", word) else word for word in words]
     flags, leftover = parser.parse_known_args([argv[0], *words])
     if leftover and leftover[0].startswith("--"):
-        raise unknown("setting", leftover[0].partition("=")[0], parser._option_string_actions)
+        known = ("--" + name.replace("_", "-") for name in (*vars(flags), *settings_of(cls)))
+        raise unknown(
+            "setting", leftover[0].partition("=")[0], (x for x in known if x != "--config")
+        )
     if leftover:
-        parser.error(f"unexpected argument {leftover[0]!r}")
+        parser.error(f"unexpected argument {leftover[0].strip()!r}")
     return _with_flags(cls, fields, flags), flags
 
 
@@ -92,20 +96,23 @@ def _add_settings(
     with blaming(f"the defaults of algorithm {config_class.algorithm!r}"):
         current = dataclasses.asdict(config_class()) | dict(fields)
     for name, setting in settings_of(config_class).items():
-        if (flag := "--" + name.replace("_", "-")) in parser._option_string_actions:
-            raise ConfigError(f"the setting {name} is named like {parser.prog}'s {flag}; rename it")
+        flag = "--" + name.replace("_", "-")
         extra: dict[str, Any] = {"const": "true"} if setting.kind is bool else {}
         if setting.kind is Mapping:
             extra["action"] = "extend"
         kind = str if setting.items[0] is str else setting.kind
-        group.add_argument(
-            flag,
+        add = partial(
+            group.add_argument,
             nargs=_NUM_WORDS.get(setting.kind),
             metavar="|".join(map(str, setting.choices)) or _METAVARS.get(kind, "NAME"),
             default=argparse.SUPPRESS,
             help=f"{setting.doc} [{current[name]}]".replace("%", "%%"),
-            **extra,
         )
+        try:
+            add(flag, **extra)
+        except argparse.ArgumentError:
+            message = f"the setting {name} is named like {parser.prog}'s {flag}; rename it"
+            raise ConfigError(message) from None
 
 
 def _with_flags(

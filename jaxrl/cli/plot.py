@@ -4,7 +4,7 @@ import argparse
 
 from jaxrl.cli.parsing import Parser
 from jaxrl.cli.table import add_result_flags, read_result_flags
-from jaxrl.plots.plotting import plot
+from jaxrl.experiments.plots.plotting import plot
 
 
 def main(argv: list[str]) -> None:
@@ -28,7 +28,7 @@ def main(argv: list[str]) -> None:
     if flags.goals and len(flags.runs) > 1:
         parser.error("--goals takes one run")
     if flags.goals:
-        from jaxrl.plots.goals import plot_goals  # which needs JAX's slow imports
+        from jaxrl.amigo.plotting import plot_goals  # which needs JAX's slow imports
 
         plot_goals(flags.runs[0], flags.output)
     else:

@@ -7,11 +7,11 @@ import numpy as np
 from jaxrl.cli.eval import add_play_flags, read_play_flags
 from jaxrl.cli.parsing import Parser
 from jaxrl.core.errors import ConfigError
-from jaxrl.runs.evaluation import scoring_key
+from jaxrl.experiments.videos.files import video_file
+from jaxrl.experiments.videos.recording import checked_fps, record
 from jaxrl.runs.loading import load_policy
-from jaxrl.store.paths import as_file, write_whole
-from jaxrl.videos.files import video_file
-from jaxrl.videos.recording import checked_fps, record
+from jaxrl.runs.store.paths import as_file, write_whole
+from jaxrl.training.evaluation import scoring_key
 
 
 def main(argv: list[str]) -> None:

@@ -4,13 +4,13 @@ import itertools
 from functools import partial
 from typing import Any
 
+from jaxrl.cli.cpu import tune_cpu_for
 from jaxrl.cli.flags import default_folder, parse_config, parse_lists, parse_options
 from jaxrl.cli.parsing import Parser, after_imports
 from jaxrl.core.criteria import RETURN
 from jaxrl.core.errors import DivergedError
-from jaxrl.process.tuning import tune_cpu_for
-from jaxrl.sweeps import sweeping
-from jaxrl.sweeps.grid import Base, expand
+from jaxrl.experiments.sweeps import sweeping
+from jaxrl.experiments.sweeps.grid import Base, expand
 
 
 def main(argv: list[str]) -> None:

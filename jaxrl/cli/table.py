@@ -7,7 +7,7 @@ from typing import Any
 
 from jaxrl.cli.flags import parse_ranges
 from jaxrl.cli.parsing import Parser
-from jaxrl.plots.reports import FORMATS, table
+from jaxrl.experiments.plots.tables import FORMATS, table
 
 
 def main(argv: list[str]) -> None:

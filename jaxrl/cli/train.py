@@ -8,22 +8,22 @@ from pathlib import Path
 
 import jax
 
+from jaxrl.cli.cpu import tune_cpu_for
 from jaxrl.cli.eval import print_scores
 from jaxrl.cli.flags import default_folder, parse_config, stored_run
 from jaxrl.cli.parsing import Parser
-from jaxrl.core.config import RunConfig
+from jaxrl.core.config.run import RunConfig
+from jaxrl.core.config.settings import checked
 from jaxrl.core.errors import ConfigError
 from jaxrl.core.exits import exit_now, say_error
-from jaxrl.core.settings import checked
-from jaxrl.process import cluster
-from jaxrl.process.tuning import tune_cpu
-from jaxrl.runs.evaluation import MOST_EPISODES
 from jaxrl.runs.fitting import fit
-from jaxrl.runs.job import Cadence
+from jaxrl.runs.options import Cadence
+from jaxrl.runs.process import cluster
 from jaxrl.runs.rescoring import envs_of
-from jaxrl.store.checkpoints import saved_steps
-from jaxrl.store.outcomes import write_evaluation
-from jaxrl.store.paths import as_folder
+from jaxrl.runs.store.checkpoints import saved_steps
+from jaxrl.runs.store.outcomes import write_evaluation
+from jaxrl.runs.store.paths import as_folder
+from jaxrl.training.evaluation import MOST_EPISODES
 
 _SECONDS_TO_TELL = 20
 _FIT_FLAGS = {"init_from", "rank_by", "keep_checkpoints", *Cadence._fields} - {"eval_episodes"}
@@ -47,7 +47,7 @@ def main(argv: list[str]) -> None:
     has_peers = _join(flags)
     if jax.distributed.is_initialized():
         cluster.compare_starts()
-    tune_cpu(config)
+    tune_cpu_for([config], 1)
     if has_peers and config.num_devices == 1:
         learning = max(jax.device_count() - config.num_actor_devices, 1)
         config = dataclasses.replace(config, num_devices=learning)

@@ -5,12 +5,12 @@ import math
 from functools import partial
 from typing import Any
 
+from jaxrl.cli.cpu import tune_cpu_for
 from jaxrl.cli.flags import default_folder, parse_config, parse_lists, parse_ranges
 from jaxrl.cli.parsing import Parser
 from jaxrl.core.criteria import RETURN
 from jaxrl.core.text import assignments
-from jaxrl.process.tuning import tune_cpu_for
-from jaxrl.searches import tuning
+from jaxrl.experiments.searches import searching
 
 _OPTIONS = ("seeds", "envs", "rank_by", "rounds", "population", "eval_episodes")
 
@@ -30,7 +30,7 @@ def main(argv: list[str]) -> int:
     if not flags.prune and importlib.util.find_spec("optuna"):
         options["pruner"] = importlib.import_module("optuna").pruners.NopPruner()
     sizes = {name: getattr(flags, name) for name in ("trials", "final_seeds", "trials_at_once")}
-    found = tuning.tune(config, folder, search, **options, **sizes)
+    found = searching.tune(config, folder, search, **options, **sizes)
     print(f"{found}\nsaved in {folder}; train the winner with `jaxrl train {folder}/best.toml`")
     return int(found.score is not None and math.isnan(found.score.value))
 

@@ -1,16 +1,21 @@
 """Which logged metric tells a better run from a worse one."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxrl.core.config.settings import checked
 from jaxrl.core.errors import ConfigError, unknown
-from jaxrl.core.settings import checked
 
 RETURN = "eval/episode_return"
 _LOWEST = "min:"
+
+
+def evaluation_names(log_info: Iterable[str]) -> list[str]:
+    infos = (f"eval/info/{name}" for name in dict.fromkeys(log_info))
+    return [RETURN, "eval/episode_length", *infos]
 
 
 class Criterion(NamedTuple):
@@ -41,9 +46,18 @@ class Criterion(NamedTuple):
         """Higher is better, and no value is worst."""
         return self.sign * value if math.isfinite(value) else -math.inf
 
+    def merit_of_seeds(self, scores: Sequence[float]) -> tuple[float, float]:
+        """Settings that lose a seed rank below those that do not, however their others did."""
+        finite = [x for x in scores if math.isfinite(x)]
+        return len(finite) / len(scores), self.merit(float(np.mean(finite or [math.nan])))
 
-def final_value(steps: Any, values: Any, end: float = 0) -> float:
-    """The mean over the last tenth of a run that lasted to `end` or its last row, or else NaN."""
+
+def logged_score(steps: Any, values: Any, end: float, share: float = 0.1) -> float:
+    """What a logged metric counts as at step `end`: its mean over the last `share` of the way.
+
+    With a share of 0 it is the latest value. It is NaN if there is none.
+    """
     steps, values = np.asarray(steps, float), np.asarray(values, float)
-    counts = (steps > 0.9 * steps.max(initial=end)) & np.isfinite(values)
+    counts = (steps <= end) & np.isfinite(values)
+    counts &= steps > (1 - share) * end if share else steps == steps[counts].max(initial=0)
     return float(values[counts].mean()) if counts.any() else math.nan

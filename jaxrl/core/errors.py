@@ -70,6 +70,13 @@ def unknown_info(name: str, known: Iterable[object]) -> ConfigError:
     )
 
 
+def lost_statistics(owner: str, setting: str) -> ConfigError:
+    return ConfigError(
+        f"env's {owner} keeps running statistics, which would start afresh in evaluation and be "
+        f"missing from an export; take that wrapper off, and set {setting} = true"
+    )
+
+
 def missing_extra(need: str, extra: str) -> ConfigError:
     return ConfigError(
         f"{need} needs jaxrl's {extra!r} extra; in a clone of jaxrl, run `pip install '.[{extra}]'`"

@@ -10,8 +10,6 @@ from typing import NoReturn
 _STOPS = ("SIGINT", "SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2", "SIGXCPU")
 STOP_SIGNALS = {name: getattr(signal, name) for name in _STOPS if hasattr(signal, name)}
 
-_SHOW_CURSOR = "\x1b[?25h"  # which a progress bar hides
-
 
 def say(line: str) -> None:
     """Write to standard error. Having no reader is no reason to stop."""
@@ -31,7 +29,7 @@ def say_stopped(number: int) -> None:
 def exit_at_once(number: int, _: object = None) -> NoReturn:
     """A signal's handler that nothing can swallow, as imports and callbacks do an exception."""
     if sys.stderr.isatty():
-        say(_SHOW_CURSOR)
+        say("")  # to leave the progress bar's line
     say_stopped(number)
     exit_now(128 + number)
 

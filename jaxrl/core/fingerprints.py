@@ -14,7 +14,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxrl.core.config import RunConfig
+from jaxrl.core.config.run import RunConfig
 from jaxrl.core.errors import is_users
 from jaxrl.core.records import UserObjects, is_key
 from jaxrl.core.registry import NETWORKS, SUITES
@@ -78,8 +78,11 @@ def _parts(x: Any) -> list[Any]:
     """What makes `x` what it is, without addresses, paths or line numbers."""
     if isinstance(x, types.ModuleType):
         return [x.__name__]
+    if isinstance(x, type | types.FunctionType) and _is_ours(x):
+        return [x.__name__]
     if isinstance(x, type):
-        return [x.__qualname__, *(y for cls in x.__mro__ for y in _members(cls))]
+        bases = (cls for cls in x.__mro__ if not _is_ours(cls))
+        return [x.__qualname__, *(y for cls in bases for y in _members(cls))]
     if isinstance(x, types.CodeType):
         return [x.co_code, *x.co_names, *x.co_consts]
     if isinstance(x, types.FunctionType):
@@ -100,6 +103,11 @@ def _parts(x: Any) -> list[Any]:
     if dataclasses.is_dataclass(x):  # Flax numbers its modules in another attribute.
         state = {field.name: state.get(field.name) for field in dataclasses.fields(x)}
     return [type(x), *(part for pair in state.items() for part in pair)]
+
+
+def _is_ours(x: Any) -> bool:
+    """jaxrl's own code counts only by name, or an upgrade would pass for an edit."""
+    return str(x.__module__).startswith("jaxrl.")
 
 
 def _members(cls: type) -> Iterator[Any]:

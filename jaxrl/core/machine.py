@@ -4,6 +4,7 @@ import contextlib
 import os
 from pathlib import Path
 
+import platformdirs
 import psutil
 
 _CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
@@ -16,8 +17,8 @@ def usable_cores() -> int:
 def cache_folder() -> Path | None:
     """The user's own folder for machine code, if there is one that can be written."""
     try:
-        folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "jaxrl"
-        folder.mkdir(0o700, parents=True, exist_ok=True)
+        folder = platformdirs.user_cache_path("jaxrl")
+        folder.expanduser().mkdir(0o700, parents=True, exist_ok=True)  # It raises with no home.
     except (OSError, RuntimeError):
         return None
     return folder if os.access(folder, os.W_OK) else None

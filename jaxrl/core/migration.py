@@ -10,7 +10,8 @@ import numpy as np
 
 from jaxrl.core.errors import ConfigError
 
-FORMAT_VERSION = 2  # of configs, run folders and checkpoints
+FORMAT_VERSION = 2  # of configs, run folders, checkpoints and search folders
+SEARCH_NPZ = "unfinished.npz"  # where version 1 of a search kept what is now its checkpoint
 VERSION = "format_version"
 
 Fields = dict[str, Any]
@@ -22,7 +23,16 @@ recurrent recurrent_size optimizer optimizer_eps learning_rate anneal_learning_r
 gamma normalize_returns shared_network entropy_coef"""
 
 # What a run did while there was no such setting. Add one here when you change its default.
-_BEFORE_THE_SETTING = {"env_version": 1, "normalize_rewards": False}
+_BEFORE_THE_SETTING = {"normalize_rewards": False}
+
+# What each value of the setting `env_version` stood for. A config without it had the first.
+_READINGS: dict[Any, list[str]] = {3: []}
+_READINGS[2] = ["score_wrappers", "allow_running_statistics", "raw_action_mask"]
+_READINGS[2] += ["no_privileged", "warp_on_gpu", "unscaled_heads"]
+_READINGS[1] = [*_READINGS[2], "plain_spaces", "fresh_wrappers", "no_horizons", "no_fire"]
+
+# Names that a user's algorithm could have, and that are now built in.
+_LATER_ALGORITHMS = ["pqn", "dqn", "sac", "td3"]
 
 # Tasks whose own clocks kept these lengths, whatever the run's `episode_length` was.
 _OWN_CLOCKS = {"playground:AlohaHandOver": 250, "playground:PandaPickCubeCartesian": 200}
@@ -51,7 +61,11 @@ def config(stored: Fields, what: object) -> tuple[Fields, Fields]:
     A file that does not list every setting was typed by someone, and gets today's defaults.
     """
     fields = {name: x for name, x in stored.items() if name != VERSION}
-    if version_of(stored, what) == FORMAT_VERSION or not is_whole(stored):
+    is_old = version_of(stored, what) < FORMAT_VERSION and is_whole(stored)
+    if (number := fields.get("env_version", 1 if is_old else None)) in tuple(_READINGS):
+        fields.pop("env_version", None)
+        fields.setdefault("env_reading", _READINGS[number])
+    if not is_old:
         return fields, {}
     if fields.get("num_atoms") == 1:
         fields.pop("value_range", None)
@@ -65,11 +79,14 @@ def config(stored: Fields, what: object) -> tuple[Fields, Fields]:
 
 
 def record(stored: Fields, what: object) -> Fields:
-    """The content of a `run.json`."""
-    if version_of(stored, what) == FORMAT_VERSION:
-        return stored
-    unknown: Fields = {"init_from": None, "built_in": False, "fingerprints": {}}
-    return unknown | {"settings": _ALWAYS_STORED.split()} | stored
+    """The content of a `run.json`, and in `renamed` today's names for the user's algorithm."""
+    if version_of(stored, what) < FORMAT_VERSION:
+        unknown: Fields = {"init_from": None, "built_in": False, "fingerprints": {}}
+        stored = unknown | {"settings": _ALWAYS_STORED.split()} | stored
+    if isinstance(names := stored.get("settings"), list):
+        stored = stored | {"settings": [x for x in names if x != "env_version"]}
+    taken = [] if stored.get("built_in", True) else _LATER_ALGORITHMS
+    return stored | {"renamed": {name: f"own_{name}" for name in taken}}
 
 
 def arrays(stored: Fields, what: object, settings: Callable[[], Fields]) -> Fields:
@@ -97,6 +114,11 @@ def arrays(stored: Fields, what: object, settings: Callable[[], Fields]) -> Fiel
         for params in ("learner.params", "lagged_params"):
             table |= {f"{run}.{params}.{name}": x for name, x in added.items()}
     return table
+
+
+def search_arrays(stored: Fields) -> Fields:
+    """The content of a `SEARCH_NPZ`, as a search's checkpoint has it."""
+    return stored | {"trials": np.frombuffer(stored["trials"].item().encode(), np.uint8)}
 
 
 def _named(table: Fields, suffix: str) -> list[str]:

@@ -11,8 +11,12 @@ from jaxtyping import Array, Bool, Float, PRNGKeyArray, PyTree
 from jaxrl.core.spaces import Spec, flattened
 
 Metrics = dict[str, Array]
+Row = dict[str, int | float]  # the metrics of one log interval, or of one evaluation
+
+COUNTS = ("step", "episodes", "test/episodes")  # the metrics that are whole numbers
 
 TOTAL = ":sum:"  # in a stored name, between that of a `Total` and what it is divided by
+UNENDED = -np.inf  # the reward of a non-finite step whose episode goes on, which ends the run
 
 
 @jax.tree_util.register_dataclass
@@ -55,6 +59,13 @@ class Total:
 
     value: Any
     per: str = dataclasses.field(default="", metadata={"static": True})
+
+
+def to_columns(rows: list[Row], count_dtype: Any = np.int64) -> dict[str, np.ndarray]:
+    return {
+        name: np.array([row[name] for row in rows], count_dtype if name in COUNTS else np.float32)
+        for name in (rows[0] if rows else ())
+    }
 
 
 def is_key(x: Any) -> bool:

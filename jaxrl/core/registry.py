@@ -4,7 +4,6 @@ A name is only ever looked up. Nothing that a file says makes jaxrl import a use
 """
 
 import sys
-import warnings
 from collections.abc import Iterator
 from typing import Any
 
@@ -14,53 +13,46 @@ IF_OWN = "(if it is your own, import its file first, or give --import FILE)"
 
 
 class Registry:
-    """A user's entry may have one of the `newer` built-in names, as it could before, and wins."""
-
-    def __init__(self, kind: str, *reserved: str, newer: tuple[str, ...] = ()) -> None:
-        self.kind, self.reserved, self.built_in = kind, reserved, reserved + newer
+    def __init__(self, kind: str, *built_in: str) -> None:
+        self.kind, self.built_in = kind, built_in
         self.added: dict[str, Any] = {}
         self._sources: dict[str, tuple[str, object]] = {}
 
     def __iter__(self) -> Iterator[str]:
-        return iter(dict.fromkeys([*self.built_in, *self.added]))
+        return iter([*self.built_in, *self.added])
 
     def check(self, name: Any) -> None:
         if name not in self:
             raise ConfigError(f"{unknown(self.kind, name, self)} {IF_OWN}")
 
-    def add(self, name: Any, entry: Any, *, may_replace: bool = False) -> None:
+    def add(self, name: Any, entry: Any) -> None:
         """Register `entry` for the module that called our caller.
 
         A notebook's cell, or a module that is reloaded, replaces what it registered before.
         """
+        # Only the stack says who registers. The entry may be a partial, or a library's function.
         caller = sys._getframe(2).f_globals
         module = caller.get("__name__", "")
         loader = "__file__" in caller and caller.get("__loader__")  # new each time that a file runs
         if not (isinstance(name, str) and name.isidentifier()):
             raise ConfigError(f"{self.kind} name {name!r} must be one word, such as 'mine'")
-        if name in self.reserved:
-            raise ConfigError(f"{self.kind} {name!r} is built in; give yours another name")
+        if name in self.built_in:
+            raise ConfigError(f"{self.kind} {name!r} is built in; name yours 'own_{name}'")
         owner, old_loader = self._sources.get(name, (module, None))
         if owner != module or (loader and loader is old_loader):
-            message = f"{self.kind} {name!r} is taken by {owner}, and again by {module}; rename one"
-            if not may_replace:
-                raise ConfigError(message)
-            warnings.warn(message, stacklevel=3)
+            raise ConfigError(
+                f"{self.kind} {name!r} is taken by {owner}, and again by {module}; rename one"
+            )
         self.added[name], self._sources[name] = entry, (module, loader)
 
 
 ALGORITHMS = Registry(
-    "algorithm", "a2c", "ppo", "impala", "amigo", "reinforce", newer=("pqn", "dqn", "sac", "td3")
+    "algorithm", "a2c", "ppo", "impala", "amigo", "reinforce", "pqn", "dqn", "sac", "td3"
 )
 NETWORKS = Registry(
     "network",
-    "mlp",
-    "minatar_cnn",
-    "nature_cnn",
-    "impala_cnn",
-    "maze_cnn",
-    "attention",
-    newer=("nature_convolutions",),
+    *("mlp", "minatar_cnn", "nature_cnn", "nature_convolutions"),
+    *("impala_cnn", "maze_cnn", "attention"),
 )
 # Each has a module in `jaxrl.suites` and an extra of its name, and adapts the library beside it.
 LIBRARIES = {
@@ -69,4 +61,4 @@ LIBRARIES = {
     "craftax": "craftax",
     "jumanji": "jumanji",
 }
-SUITES = Registry("env prefix", "envpool", "gymnasium", "minigrid", "grid", newer=(*LIBRARIES,))
+SUITES = Registry("env prefix", "envpool", "gymnasium", "minigrid", "grid", *LIBRARIES)

@@ -11,7 +11,6 @@ import numpy as np
 from jax import lax
 
 from jaxrl.core.bounds import gaussian_frame, representable
-from jaxrl.core.config import ENV_VERSION
 from jaxrl.core.errors import ConfigError
 
 
@@ -45,12 +44,12 @@ class Box:
     is_binary: bool = dataclasses.field(default=False, compare=False, repr=False)
 
     @classmethod
-    def of_actions(cls, shape: Any, dtype: Any, low: Any, high: Any, version: int) -> "Box":
+    def of_actions(cls, shape: Any, dtype: Any, low: Any, high: Any, is_plain: bool) -> "Box":
         """Between bounds that broadcast to `shape`."""
         shape = tuple(int(n) for n in shape)
         bounds = np.array([np.broadcast_to(x, shape).ravel() for x in (low, high)], np.float64)
         frame: tuple[np.ndarray, ...] = ()
-        if version == 1:
+        if is_plain:
             dtype, bounds = "float32", bounds.astype(np.float32)
         else:
             dtype = narrowed(dtype)
@@ -60,11 +59,11 @@ class Box:
         return cls(shape, dtype, *flat)
 
     @classmethod
-    def of_observations(cls, shape: Any, dtype: Any, high: Any, version: int) -> "Box":
+    def of_observations(cls, shape: Any, dtype: Any, high: Any, is_plain: bool) -> "Box":
         """Bytes are an image only if they are declared to go up to 255."""
         shape = tuple(int(n) for n in shape)
         dtype = jax.dtypes.canonicalize_dtype(dtype).name.replace("float64", "float32")
-        is_board = version > 1 and dtype == "uint8" and len(shape) > 1 and np.max(high) < 255
+        is_board = not is_plain and dtype == "uint8" and len(shape) > 1 and np.max(high) < 255
         return cls(shape, dtype, holds="counts" if is_board else "")
 
     @property
@@ -190,8 +189,8 @@ class Spec:
 
     observation: Any
     action: Space
-    version: int = dataclasses.field(default=ENV_VERSION, compare=False, repr=False)
     privileged: tuple[str, ...] = dataclasses.field(default=(), repr=False)  # only critics see them
+    reading: tuple[str, ...] = dataclasses.field(default=(), repr=False)  # a policy's `env_reading`
 
     @property
     def public(self) -> "Spec":
@@ -199,12 +198,12 @@ class Spec:
         if not self.privileged:
             return self
         shown = {name: x for name, x in self.observation.items() if name not in self.privileged}
-        return Spec(shown, self.action, self.version)
+        return Spec(shown, self.action, reading=self.reading)
 
     @property
     def scales_own_heads(self) -> bool:
         """Whether the Gaussian of a user's network is stretched over the action's bounds."""
-        return self.version > 2
+        return "unscaled_heads" not in self.reading
 
     @property
     def has_action_mask(self) -> bool:

@@ -6,7 +6,7 @@ import json
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from jaxrl.core.schedules import Schedule
+from jaxrl.core.config.schedules import Schedule
 
 
 def plain(value: Any) -> str:

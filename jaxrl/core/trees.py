@@ -1,9 +1,16 @@
-"""Comparing two trees of arrays, for an error that names the array."""
+"""Trees of arrays."""
 
 from collections.abc import Callable
 from typing import Any
 
 import jax
+import jax.numpy as jnp
+
+
+@jax.jit
+def copied(tree: Any) -> Any:
+    """One that a program may write over."""
+    return jax.tree.map(jnp.copy, tree)
 
 
 def first_difference(

@@ -13,8 +13,8 @@ from jaxrl.core.errors import ConfigError, blaming
 from jaxrl.core.records import TimeStep
 from jaxrl.core.spaces import Box, Spec
 from jaxrl.envs.blow_ups import screened
-from jaxrl.kernels.sparse import replace_rows, select, update_rows
-from jaxrl.kernels.threefry import STANDARD
+from jaxrl.ops.kernels.sparse import replace_rows, select, update_rows
+from jaxrl.ops.kernels.threefry import STANDARD
 
 
 class Env(abc.ABC):
@@ -95,11 +95,11 @@ class Batched:
 
 
 class OwnEnv(Batched):
-    def __init__(self, env: Env, version: int) -> None:
-        from jaxrl.envs.gymnasium_spaces import spec_of  # which is slow to import
+    def __init__(self, env: Env, has_plain_spaces: bool) -> None:
+        from jaxrl.envs.gymnasium.spaces import spec_of  # which is slow to import
 
         with blaming(f"env {type(env).__name__}"):
-            self.spec = spec_of(env.observation_space, env.action_space, version)
+            self.spec = spec_of(env.observation_space, env.action_space, has_plain_spaces)
             super().__init__(env, self.spec.action_parts)
             seen = (self._like[1].observation, self.spec.observation)
             given, declared = jax.tree.map(lambda x: list(x.shape), seen)

@@ -6,10 +6,7 @@ import jax
 import numpy as np
 from jaxtyping import PyTree
 
-from jaxrl.core.records import TimeStep
-
-# The reward of such a step if its episode goes on, which ends the run.
-UNENDED = -np.inf
+from jaxrl.core.records import UNENDED, TimeStep
 
 
 def is_finite(tree: PyTree) -> bool:

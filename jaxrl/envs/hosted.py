@@ -5,12 +5,13 @@ import copy
 from typing import Any, Self
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
-from jaxrl.core.errors import DivergedError, unknown_info
-from jaxrl.core.records import TimeStep
+from jaxrl.core.errors import ConfigError, DivergedError, unknown_info
+from jaxrl.core.records import UNENDED, TimeStep
 from jaxrl.core.spaces import Spec
-from jaxrl.envs.blow_ups import UNENDED, is_finite, screened
+from jaxrl.envs.blow_ups import is_finite, screened
 
 
 class Pool(abc.ABC):
@@ -105,3 +106,13 @@ class HostEnv(abc.ABC):
     @abc.abstractmethod
     def open(self, seeds: list[int]) -> Pool:
         """Start one environment per seed."""
+
+
+def refuse_tracing(name: str, *arguments: Any) -> None:
+    # The new array finds a jit around a call whose own arguments are all concrete.
+    if any(isinstance(x, jax.core.Tracer) for x in jax.tree.leaves((arguments, jnp.asarray(0)))):
+        raise ConfigError(
+            f"{name} cannot be traced by jit, vmap or pmap on this env: envpool and Gymnasium "
+            "step in Python, outside any JAX program; call it directly, in a loop over seeds or "
+            "settings, or use a gymnax environment"
+        )

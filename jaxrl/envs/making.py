@@ -11,15 +11,14 @@ from typing import Any
 
 import jax
 
-from jaxrl.core.config import ENV_VERSION
 from jaxrl.core.errors import ConfigError, blaming, unknown, unknown_info
+from jaxrl.core.readings import Reading
 from jaxrl.core.registry import SUITES
-from jaxrl.envs.allowances import Allowances
 from jaxrl.envs.batched import Env, OwnEnv
-from jaxrl.envs.gymnax_import import import_gymnax
+from jaxrl.envs.gymnax.importing import import_gymnax
 from jaxrl.envs.hosted import HostEnv
-from jaxrl.envs.suites import Suite, suite_named, suite_of
-from jaxrl.kernels.plugins import is_on_gpu
+from jaxrl.envs.prefixes import Suite, suite_named, suite_of
+from jaxrl.ops.kernels.plugins import is_on_gpu
 
 
 def is_on_host(name: str) -> bool:
@@ -29,7 +28,7 @@ def is_on_host(name: str) -> bool:
 
 
 def make_env(
-    env: Any, options: Mapping[str, Any], num_workers: int = 0, version: int = ENV_VERSION
+    env: Any, options: Mapping[str, Any], num_workers: int = 0, env_reading: Iterable[str] = ()
 ) -> Any:
     """Adapt a name or a user's environment, to a `CompiledEnv` or a `HostEnv`.
 
@@ -37,7 +36,7 @@ def make_env(
     """
     if isinstance(env, HostEnv):
         return env
-    allowed, options = Allowances.split(options, version)
+    reading, options = Reading.of(env_reading, options)
     prefix, colon, name = env.partition(":") if isinstance(env, str) else ("", "", "")
     suite = suite_named(prefix) if colon else suite_of(env)
     if colon and suite and suite.names and name not in suite.names():
@@ -45,15 +44,15 @@ def make_env(
     if colon and prefix == "minigrid":
         from jaxrl.envs.grid.farama import make_minigrid_env
 
-        return make_minigrid_env(name, options, num_workers, version)
+        return make_minigrid_env(name, options, num_workers)
     if suite.on_host if suite else _is_for_gymnasium(env):
-        from jaxrl.envs.gymnasium_adapter import GymnasiumEnv
+        from jaxrl.envs.gymnasium.adapter import GymnasiumEnv
 
         if not suite:
-            return GymnasiumEnv(name if colon else env, options, num_workers, version, allowed)
+            return GymnasiumEnv(name if colon else env, options, num_workers, reading)
         with blaming(f"env {env!r}"):
             build = functools.partial(suite.make, name)
-            return GymnasiumEnv(build, options, num_workers, version, allowed)
+            return GymnasiumEnv(build, options, num_workers, reading)
     if num_workers:
         raise ConfigError(
             "num_env_workers starts subprocesses for Gymnasium environments only; leave it out "
@@ -61,7 +60,7 @@ def make_env(
         )
     items: Any = tuple((name, type(value), value) for name, value in options.items())
     is_plain = all(isinstance(x, str | int | float) for x in (env, *options.values()))
-    return (_make_cached if is_plain else _make)(env, items, version, allowed, suite)
+    return (_make_cached if is_plain else _make)(env, items, reading, suite)
 
 
 def with_info(env: Any, names: Iterable[str]) -> Any:
@@ -87,36 +86,34 @@ def _is_for_gymnasium(env: Any) -> bool:
     return callable(env) and not hasattr(env, "default_params")
 
 
-def _make(
-    env: Any, items: Any, version: int, allowed: Allowances, suite: Suite | None = None
-) -> Any:
+def _make(env: Any, items: Any, reading: Reading, suite: Suite | None = None) -> Any:
     options = {name: value for name, _, value in items}
     prefix, _, name = env.partition(":") if isinstance(env, str) and ":" in env else ("", "", "")
-    if prefix == "playground" and version < 3 and is_on_gpu():
+    if prefix == "playground" and reading.warp_on_gpu and is_on_gpu():
         options = {"impl": "warp", "contacts_per_world": 0} | options
     if suite is not None:
-        if allowed.score_wrappers and "score_wrappers" in inspect.signature(suite.make).parameters:
+        if reading.score_wrappers and "score_wrappers" in inspect.signature(suite.make).parameters:
             options["score_wrappers"] = True
         with blaming(f"env {repr(env) if prefix else type(env).__name__}"), jax.core.eval_context():
             if _is_for_gymnasium(made := suite.make(name if prefix else env, **options)):
                 raise ConfigError("it is not in JAX; register its suite with on_host=True")
-            return _make(made, (), version, allowed)
+            return _make(made, (), reading)
     if isinstance(env, Env):
         if options:
             raise ConfigError("env_options cannot reach an Env that is built; pass them to it")
-        return OwnEnv(env, version)
+        return OwnEnv(env, reading.plain_spaces)
     if prefix == "grid":
         from jaxrl.envs.grid.world import GridWorld
 
         return GridWorld(name, options)
     if prefix == "envpool":
-        from jaxrl.envs.envpool_adapter import EnvpoolEnv
+        from jaxrl.envs.envpool.adapter import EnvpoolEnv
 
-        return EnvpoolEnv(name, options, version, allowed)
+        return EnvpoolEnv(name, options, reading)
     import_gymnax()
-    from jaxrl.envs.gymnax_options import make_gymnax_env
+    from jaxrl.envs.gymnax.options import make_gymnax_env
 
-    return make_gymnax_env(env, options, version, allowed)
+    return make_gymnax_env(env, options, reading)
 
 
 _make_cached = functools.lru_cache(maxsize=32)(_make)

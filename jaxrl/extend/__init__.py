@@ -3,9 +3,8 @@
 `jaxrl.feeds`, `jaxrl.networks` and `jaxrl.ops` are the rest of it.
 """
 
-from jaxrl.core.config import RunConfig
-from jaxrl.core.config_off_policy import AtomsConfig, CriticConfig, EpsilonConfig, ReplayConfig
-from jaxrl.core.config_parts import (
+from jaxrl.core.config.off_policy import AtomsConfig, CriticConfig, EpsilonConfig, ReplayConfig
+from jaxrl.core.config.parts import (
     ActorCriticConfig,
     EpisodeConfig,
     MinibatchConfig,
@@ -14,9 +13,10 @@ from jaxrl.core.config_parts import (
     RewardConfig,
     TorsoConfig,
 )
+from jaxrl.core.config.run import RunConfig
+from jaxrl.core.config.settings import Role, setting
 from jaxrl.core.errors import ConfigError
 from jaxrl.core.records import Context, TimeStep, Total
-from jaxrl.core.settings import setting
 from jaxrl.core.spaces import Box, Codes, Discrete, Spec, flattened
 from jaxrl.envs.batched import Env
 from jaxrl.extend.loss_only import Config, Rollout
@@ -26,25 +26,25 @@ from jaxrl.extend.registering import (
     register_network,
     register_suite,
 )
-from jaxrl.kernels.gathers import take_rows
-from jaxrl.kernels.sparse import update_if, when
-from jaxrl.kernels.threefry import sibling_key
-from jaxrl.learning.actors import Actor, NetworkActor, actor, actor_critic
-from jaxrl.learning.algorithm import Algorithm, State
-from jaxrl.learning.critics import Critics, CriticState
-from jaxrl.learning.descent import Descent, descent
-from jaxrl.learning.exploring import BoundedActor, q_actor
-from jaxrl.learning.minibatches import Minibatches, minibatches
-from jaxrl.learning.unrolling import unroll
 from jaxrl.networks.building import init_weights
 from jaxrl.networks.policy import Params, Policy
-from jaxrl.runners.training import MakeTrain
+from jaxrl.ops.kernels.gathers import take_rows
+from jaxrl.ops.kernels.sparse import update_if, when
+from jaxrl.ops.kernels.threefry import sibling_key
+from jaxrl.training.learning.actors import Actor, NetworkActor, actor, actor_critic
+from jaxrl.training.learning.algorithm import Algorithm, State
+from jaxrl.training.learning.critics import Critics, CriticState
+from jaxrl.training.learning.descent import Descent, descent
+from jaxrl.training.learning.exploring import BoundedActor, q_actor
+from jaxrl.training.learning.minibatches import Minibatches, minibatches
+from jaxrl.training.learning.unrolling import unroll
+from jaxrl.training.making import MakeTrain
 
 __all__ = [
     # Settings
     "RunConfig", "TorsoConfig", "NetworkConfig", "OptimizerConfig", "RewardConfig",
     "ActorCriticConfig", "MinibatchConfig", "EpisodeConfig", "ReplayConfig", "EpsilonConfig",
-    "AtomsConfig", "CriticConfig", "setting", "ConfigError",
+    "AtomsConfig", "CriticConfig", "setting", "Role", "ConfigError",
     # Algorithms
     "Algorithm", "Context", "State", "Total", "register_algorithm", "make_train", "MakeTrain",
     # Acting

@@ -9,19 +9,19 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float, PRNGKeyArray, PyTree
 
-from jaxrl.core.config_parts import ActorCriticConfig
+from jaxrl.core.config.parts import ActorCriticConfig
+from jaxrl.core.config.settings import setting
 from jaxrl.core.errors import ConfigError
 from jaxrl.core.records import Context, Metrics, Trajectory
 from jaxrl.core.registry import ALGORITHMS
-from jaxrl.core.settings import setting
 from jaxrl.feeds import Rollouts
-from jaxrl.learning.actors import actor_critic
-from jaxrl.learning.algorithm import Algorithm, State
-from jaxrl.learning.descent import descent
-from jaxrl.learning.unrolling import unroll
 from jaxrl.networks.policy import Policy
 from jaxrl.ops.distributions import Distribution
 from jaxrl.ops.masking import masked
+from jaxrl.training.learning.actors import actor_critic
+from jaxrl.training.learning.algorithm import Algorithm, State
+from jaxrl.training.learning.descent import descent
+from jaxrl.training.learning.unrolling import unroll
 
 
 class Rollout(NamedTuple):
@@ -54,13 +54,13 @@ class Config(ActorCriticConfig):
     def __init_subclass__(cls) -> None:
         name = getattr(cls, "algorithm", None)
         # Under a parent's name, it would open the parent's runs and go on with its own loss.
-        taken = [*ALGORITHMS.reserved, *(getattr(x, "algorithm", None) for x in cls.__bases__)]
+        taken = [*ALGORITHMS.built_in, *(getattr(x, "algorithm", None) for x in cls.__bases__)]
         if not (isinstance(name, str) and name.isidentifier()) or name in taken:
             raise ConfigError(
                 f"{cls.__name__}.algorithm is {name!r}, but must be a new one-word name; add "
                 'algorithm = "mine" to the class, with no type annotation'
             )
-        ALGORITHMS.add(name, cls, may_replace=True)
+        ALGORITHMS.add(name, cls)
 
     def loss(self, rollout: Rollout) -> Metrics:
         """Arrays `[T, B]` by name. Each is logged as a mean over valid rows; "loss" is lowered."""

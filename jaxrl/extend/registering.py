@@ -1,19 +1,18 @@
 """Giving your own algorithm, network or environments a name that configs can use."""
 
-import sys
 from collections.abc import Callable, Iterable
 from typing import Any
 
 import flax.linen as nn
 
-from jaxrl.core.config import RunConfig
+from jaxrl.core.config.run import RunConfig
+from jaxrl.core.config.settings import settings_of
 from jaxrl.core.errors import ConfigError
 from jaxrl.core.records import Context
 from jaxrl.core.registry import ALGORITHMS, NETWORKS, SUITES
-from jaxrl.core.settings import settings_of
-from jaxrl.envs.suites import SHIPPED, Suite
-from jaxrl.learning.algorithm import Algorithm
-from jaxrl.runners.training import MakeTrain
+from jaxrl.envs.prefixes import Suite
+from jaxrl.training.learning.algorithm import Algorithm
+from jaxrl.training.making import MakeTrain
 
 make_train = MakeTrain()
 
@@ -33,7 +32,7 @@ def register_algorithm(
             f'{config_class.__name__} needs a name; add algorithm = "mine", with no type annotation'
         )
     _function(build, f"algorithm {name!r}")
-    is_built_in = sys._getframe(1).f_globals.get("__name__") == f"jaxrl.{name}"
+    is_built_in = config_class.__module__.split(".")[:2] == ["jaxrl", name]
     if not is_built_in:
         ALGORITHMS.add(name, config_class)
     config_class._build, config_class._is_built_in = build, is_built_in  # type: ignore[assignment, method-assign]
@@ -59,10 +58,7 @@ def register_suite(
     """
     of = f"env prefix {prefix!r}"
     suite = Suite(_function(make, of), on_host, None if names is None else _function(names, of))
-    if sys._getframe(1).f_globals.get("__name__") == f"jaxrl.suites.{prefix}":
-        SHIPPED[prefix] = suite
-    else:
-        SUITES.add(prefix, suite)
+    SUITES.add(prefix, suite)
 
 
 def _function(given: Any, of: str) -> Any:

@@ -3,7 +3,18 @@
 from jaxrl.core.records import Trajectory
 from jaxrl.feeds.buffer import Buffer, Transitions
 from jaxrl.feeds.episodes import Episodes
+from jaxrl.feeds.feed import Collected, Feed, Player
 from jaxrl.feeds.replay import Replay
 from jaxrl.feeds.rollouts import Rollouts
 
-__all__ = ["Rollouts", "Episodes", "Replay", "Trajectory", "Transitions", "Buffer"]
+__all__ = [
+    "Rollouts",
+    "Episodes",
+    "Replay",
+    "Trajectory",
+    "Transitions",
+    "Buffer",
+    "Feed",
+    "Player",
+    "Collected",
+]

@@ -32,6 +32,7 @@ class Transitions(NamedTuple):
     chance: Float[Array, "1 N"]  # of drawing it by priority, and otherwise 1
     env: Int[Array, "1 N"]
     row: Int[Array, "1 N"]
+    extras: PyTree = None  # what `act` recorded at that step, if the buffer keeps it
 
 
 class Rows(NamedTuple):
@@ -40,6 +41,7 @@ class Rows(NamedTuple):
     reward: Array
     first: Array
     terminated: Array
+    extras: PyTree = None
 
 
 class Stored(NamedTuple):
@@ -67,6 +69,7 @@ class Buffer:
     n_step: int = 1
     frame_stack: int = 1
     priority_exponent: Any = None
+    keeps_extras: bool = False
 
     def init(self, like: Trajectory) -> Stored:
         """An empty buffer for rollouts with the shapes of `like`."""
@@ -136,6 +139,7 @@ class Buffer:
             chance=chance,
             env=env,
             row=row,
+            extras=masked(self._at(rows.extras, env, row), valid),
         )
         return jax.tree.map(lambda x: x[None], drawn)
 
@@ -156,6 +160,7 @@ class Buffer:
         if self.frame_stack > 1:
             seen = seen[..., -(seen.shape[-1] // self.frame_stack) :]
         rows = Rows(seen, rollout.action, rollout.reward, rollout.first, rollout.terminated)
+        rows = rows._replace(extras=rollout.extras if self.keeps_extras else None)
         return jax.tree.map(lambda x: x.swapaxes(0, 1), rows)
 
     def _draw_evenly(self, stored: Stored, key: PRNGKeyArray, count: int) -> tuple[Array, ...]:

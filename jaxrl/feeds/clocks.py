@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from jaxrl.core.config import RunConfig
+from jaxrl.core.config.run import RunConfig
 
 NEVER = np.uint32(2**32 - 1)  # as a count of episodes
 

@@ -1,6 +1,5 @@
 """One whole episode of each environment, played a chunk at a time until all have ended."""
 
-import dataclasses
 from typing import Any
 
 import jax
@@ -8,18 +7,17 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, PyTree
 
-from jaxrl.core.config import RunConfig
-from jaxrl.core.config_parts import EpisodeConfig
+from jaxrl.core.config.parts import EpisodeConfig
+from jaxrl.core.config.run import RunConfig
 from jaxrl.core.errors import ConfigError
 from jaxrl.core.records import BY_ROW, TimeStep, Trajectory
 from jaxrl.feeds.clocks import Clock, CountingClock
-from jaxrl.feeds.feed import Actors, Collected, EpisodeTotals, Feed, Player, blow_ups_in
+from jaxrl.feeds.feed import ActorStates, Collected, EpisodeTotals, Feed, Player, blow_ups_in
 from jaxrl.ops.masking import masked
 
 _Whole = tuple[Trajectory, EpisodeTotals]
 
 
-@dataclasses.dataclass(frozen=True)
 class Episodes(Feed):
     """One new episode of every environment, from row 0 on and cut after `length` steps.
 
@@ -29,8 +27,9 @@ class Episodes(Feed):
     resumed run goes on exactly, on any environment.
     """
 
-    length: int
-    chunk_length: int = 32
+    def __init__(self, length: int, chunk_length: int = 32) -> None:
+        super().__init__(length)
+        self.chunk_length = chunk_length
 
     @property
     def stretch(self) -> int:
@@ -45,7 +44,7 @@ class Episodes(Feed):
             raise ConfigError("feeds.Episodes needs a Config that subclasses extend.EpisodeConfig")
         return CountingClock(config)
 
-    def blank(self, player: Player, actors: Actors, update: Any) -> Trajectory:
+    def blank(self, player: Player, actors: ActorStates, update: Any) -> Trajectory:
         player, actors = player.restart(actors, update)
         chunk, count = jax.eval_shape(player.play, actors, update)[1], self._count
         rows = jax.tree.map(
@@ -54,8 +53,8 @@ class Episodes(Feed):
         carries = jax.tree.map(lambda x: x[:, None].repeat(count, 1), actors.carry)
         return Trajectory(*rows)._replace(chunk_carries=carries)
 
-    def collect(self, player: Player, actors: Actors, update: Any, spare: Any) -> Collected:
-        def add_chunk(loop: tuple[Actors, Any, _Whole]) -> tuple[Actors, Any, _Whole]:
+    def collect(self, player: Player, actors: ActorStates, update: Any, spare: Any) -> Collected:
+        def add_chunk(loop: tuple[ActorStates, Any, _Whole]) -> tuple[ActorStates, Any, _Whole]:
             playing, index, whole = loop
             playing, chunk, outcomes = player.play(playing, update * self._count + index)
             return playing, index + 1, player.apply(self._insert, whole, chunk, outcomes, index)

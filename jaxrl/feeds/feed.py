@@ -1,15 +1,14 @@
 """How a feed and a runner meet: the runner's player steps, and the feed says how far."""
 
-import abc
 from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol, Self
 
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
-from jaxrl.core.config import RunConfig
-from jaxrl.core.records import Packed, TimeStep, Trajectory
-from jaxrl.envs.blow_ups import UNENDED
+from jaxrl.core.config.run import RunConfig
+from jaxrl.core.records import UNENDED, Packed, TimeStep, Trajectory
 from jaxrl.feeds.clocks import Clock
 
 
@@ -37,7 +36,7 @@ def blow_ups_in(outcomes: TimeStep) -> Float[Array, "T B"]:
     )
 
 
-class Actors(NamedTuple):
+class ActorStates(NamedTuple):
     """Everything that belongs to one environment, with a leading axis `B`."""
 
     number: Int[Array, "B"]  # among the environments of all devices
@@ -50,10 +49,10 @@ class Actors(NamedTuple):
 class Player(Protocol):
     """Steps some environments with one set of parameters, in XLA or in Python."""
 
-    def play(self, actors: Actors, index: Any) -> tuple[Actors, Trajectory, TimeStep]:
+    def play(self, actors: ActorStates, index: Any) -> tuple[ActorStates, Trajectory, TimeStep]:
         """Stretch number `index` of the run, and the timestep after each row, with its `score`."""
 
-    def restart(self, actors: Actors, update: Any) -> tuple[Self, Actors]:
+    def restart(self, actors: ActorStates, update: Any) -> tuple[Self, ActorStates]:
         """New episodes, whose seeds follow from `update`. Rows after their ends mean nothing."""
 
     def apply(self, function: Callable[..., Any], *arguments: PyTree) -> Any:
@@ -64,8 +63,10 @@ class Player(Protocol):
 
 
 class Collected(NamedTuple):
-    actors: Actors
-    trajectory: Trajectory
+    """What `Feed.collect` returns."""
+
+    actors: ActorStates
+    trajectory: Any  # a `Trajectory`, or None if nothing was played
     totals: EpisodeTotals
     spare: Trajectory | None = None  # for the next `collect` to write over
 
@@ -74,25 +75,37 @@ class Collected(NamedTuple):
 Learn = Callable[[Any, Any, PRNGKeyArray], tuple[Any, Packed, Array | None]]
 
 
-class Feed(abc.ABC):
-    length: int  # the config's `rollout_length`
-    together: int = 1  # updates that an accelerator may run without asking the host
+class Feed:
+    """What an algorithm learns from. Subclass it, or `Rollouts`, and override what differs.
+
+    This one plays nothing, so its `serve` must bring data of its own. Give it `rollout_length`.
+    """
+
+    together = 1  # updates that an accelerator may run without asking the host
+
+    def __init__(self, length: int) -> None:
+        self.length = length
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}(length={self.length})"
 
     @property
     def stretch(self) -> int:
         """The steps of each `play`."""
         return self.length
 
-    @abc.abstractmethod
-    def clock(self, config: RunConfig) -> Clock: ...
+    def clock(self, config: RunConfig) -> Clock:
+        return Clock(config)
 
-    def blank(self, player: Player, actors: Actors, update: Any) -> Trajectory | None:
+    def blank(self, player: Player, actors: ActorStates, update: Any) -> Trajectory | None:
         """The first `spare`. Only the shapes of what `player` gives are used."""
         return None
 
-    @abc.abstractmethod
-    def collect(self, player: Player, actors: Actors, update: Any, spare: Any) -> Collected:
+    def collect(self, player: Player, actors: ActorStates, update: Any, spare: Any) -> Collected:
         """The data of update number `update`, counting from 0."""
+        zeros = jnp.zeros_like(actors.tally.score)
+        info = actors.timestep and jax.tree.map(jnp.zeros_like, actors.timestep.info)
+        return Collected(actors, None, EpisodeTotals(zeros + self.length, *[zeros] * 4, info))  # type: ignore[call-arg]
 
     def init(self, like: Trajectory) -> Any:
         """What it stores between updates, with a first axis over environments."""
@@ -105,6 +118,10 @@ class Feed(abc.ABC):
     def serve(
         self, learn: Learn, state: Any, stored: Any, rollout: Trajectory, key: PRNGKeyArray
     ) -> tuple[Any, Any, Packed]:
-        """One update: the learner's next state, what is stored next, and the metrics."""
+        """One update: the learner's next state, what is stored next, and the metrics.
+
+        `learn(state, batch, key)` gives a state, metrics as a pytree, and any priorities. A batch
+        is a pytree with a field `valid` of shape `[T, B]`.
+        """
         state, metrics, _ = learn(state, rollout, key)
         return state, stored, metrics

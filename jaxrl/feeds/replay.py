@@ -7,13 +7,13 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray
 
-from jaxrl.core.config_off_policy import ReplayConfig
+from jaxrl.core.config.off_policy import ReplayConfig
 from jaxrl.core.errors import ConfigError
 from jaxrl.core.records import Context, Packed, Trajectory
 from jaxrl.feeds.buffer import Buffer, Stored
 from jaxrl.feeds.feed import Learn
 from jaxrl.feeds.rollouts import Rollouts
-from jaxrl.kernels.sparse import repeat_if, select
+from jaxrl.ops.kernels.sparse import repeat_if, select
 
 
 class Replay(Rollouts):
@@ -21,11 +21,17 @@ class Replay(Rollouts):
 
     Each device keeps and draws from its own environments' rows. Until the buffer has
     `warm_up_steps`, nothing is learned and its metrics are NaN. With a `priority_exponent`, `learn`
-    must return each transition's error as the metric "priority", an array `[1, N]`.
+    must return each transition's error as the metric "priority", an array `[1, N]`. With
+    `keeps_extras`, a batch also has what `act` recorded, such as a recurrent network's memory.
     """
 
     def __init__(
-        self, config: ReplayConfig, context: Context, priority_exponent: Any = None
+        self,
+        config: ReplayConfig,
+        context: Context,
+        priority_exponent: Any = None,
+        *,
+        keeps_extras: bool = False,
     ) -> None:
         if not isinstance(config, ReplayConfig):
             raise ConfigError("feeds.Replay needs a Config that subclasses extend.ReplayConfig")
@@ -35,7 +41,9 @@ class Replay(Rollouts):
         self._warm_rows, stack = config.warm_up_updates * self.length, context.frame_stack
         rollouts = max(config.buffer_size / config.steps_per_update, 1 + stack / self.length)
         capacity = math.ceil(rollouts) * self.length
-        self.buffer = Buffer(capacity, config.gamma, config.n_step, stack, priority_exponent)
+        self.buffer = Buffer(
+            capacity, config.gamma, config.n_step, stack, priority_exponent, keeps_extras
+        )
 
     def init(self, like: Trajectory) -> Stored:
         return self.buffer.init(like)

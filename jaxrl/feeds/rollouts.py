@@ -1,32 +1,23 @@
 """Rollouts of a fixed length, which go on where the one before stopped."""
 
-import dataclasses
 from typing import Any
 
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from jaxrl.core.config import RunConfig
 from jaxrl.core.records import TimeStep
-from jaxrl.feeds.clocks import Clock
-from jaxrl.feeds.feed import Actors, Collected, EpisodeTotals, Feed, Player, Tally, blow_ups_in
-from jaxrl.kernels import loops
+from jaxrl.feeds.feed import ActorStates, Collected, EpisodeTotals, Feed, Player, Tally, blow_ups_in
+from jaxrl.ops.kernels import loops
 from jaxrl.ops.masking import masked
 
 
-@dataclasses.dataclass(eq=False)
 class Rollouts(Feed):
     """The next `length` steps of every environment, across the ends of episodes.
 
     Give it `config.rollout_length`.
     """
 
-    length: int
-
-    def clock(self, config: RunConfig) -> Clock:
-        return Clock(config)
-
-    def collect(self, player: Player, actors: Actors, update: Any, spare: Any) -> Collected:
+    def collect(self, player: Player, actors: ActorStates, update: Any, spare: Any) -> Collected:
         actors, trajectory, outcomes = player.play(actors, update)
         tally, totals = player.apply(_tally_episodes, actors.tally, outcomes)
         return Collected(actors._replace(tally=tally), trajectory, totals)

@@ -11,11 +11,11 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Float, PyTree
 
 from jaxrl.core.spaces import Space
-from jaxrl.kernels.conv_lstm import conv_lstm
 from jaxrl.networks.heads import outputs_of
 from jaxrl.networks.interface import Inputs, Network, Outputs
 from jaxrl.networks.layers import GAIN, Conv, Linear
 from jaxrl.networks.torsos import channels_last, to_float
+from jaxrl.ops.kernels.conv_lstm import conv_lstm
 from jaxrl.ops.masking import masked
 
 _FREQUENCIES = 8

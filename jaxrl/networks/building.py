@@ -9,11 +9,10 @@ import jax.numpy as jnp
 from jax.extend.core import subjaxprs
 from jaxtyping import PRNGKeyArray, PyTree
 
-from jaxrl.core.config_parts import NetworkConfig, TorsoConfig
+from jaxrl.core.config.parts import NetworkConfig, TorsoConfig
 from jaxrl.core.errors import ConfigError, blaming, brief, one_line
 from jaxrl.core.registry import NETWORKS
 from jaxrl.core.spaces import Box, Codes, Spec
-from jaxrl.kernels.forms import forced
 from jaxrl.networks import torsos
 from jaxrl.networks.actor_critic import ActorCritic, FeedForward
 from jaxrl.networks.attention import Attention, as_images
@@ -21,6 +20,7 @@ from jaxrl.networks.heads import form_of
 from jaxrl.networks.interface import Inputs, Network
 from jaxrl.networks.mazes import MazeCNN
 from jaxrl.networks.policy import Policy, encode, inputs_of
+from jaxrl.ops.kernels.forms import forced
 
 _FORMS = "return features [N, F] or a pair (logits or mean [N, A], value [N])"
 

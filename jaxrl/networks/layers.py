@@ -7,8 +7,8 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jaxrl.kernels.convolution import convolve, dense
-from jaxrl.kernels.images import Layer
+from jaxrl.ops.kernels.convolution import convolve, dense
+from jaxrl.ops.kernels.images import Layer
 
 GAIN = math.sqrt(2)
 

@@ -11,10 +11,10 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Float, PyTree
 
 from jaxrl.core.spaces import CELL_SIZES
-from jaxrl.kernels.grids import elu, halve, halve_codes, one_hot
 from jaxrl.networks.interface import Inputs, Network, Outputs
 from jaxrl.networks.layers import GAIN, Conv, Linear
 from jaxrl.ops.distributions import Categorical
+from jaxrl.ops.kernels.grids import elu, halve, halve_codes, one_hot
 
 _EMBEDDINGS = {"object": 5, "colour": 3, "state": 2}
 _DEPTH = 32

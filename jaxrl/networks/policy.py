@@ -10,7 +10,6 @@ import numpy as np
 from flax import struct
 from jaxtyping import Array, ArrayLike, PRNGKeyArray, PyTree
 
-from jaxrl.core.config import RunConfig
 from jaxrl.core.errors import ConfigError
 from jaxrl.core.spaces import ACTION_MASK, Box, Codes, Discrete, MultiDiscrete, Spec, arranged
 from jaxrl.networks.attention import Attention
@@ -187,11 +186,9 @@ class Policy:
         return jax.tree.map(lambda x: x[0], carry), jax.tree.map(lambda x: x[0, 0], outputs)
 
 
-def at_home(policy: Policy, config: RunConfig, has_own_env: bool) -> Policy:
-    if not (options := config.env_options):
-        return policy
-    home = Home(None if has_own_env else config.env, repr(sorted(options.items())), options)
-    return dataclasses.replace(policy, home=home)
+def at_home(policy: Policy, env: str | None, options: Mapping[str, Any]) -> Policy:
+    home = Home(env, repr(sorted(options.items())), options)
+    return dataclasses.replace(policy, home=home) if options else policy
 
 
 def inputs_of(spec: Spec, encoded: PyTree, first: Array, feedback: Array | None) -> Inputs:

@@ -104,7 +104,7 @@ class Critic(nn.Module):
 class JudgedPolicy(Policy):
     """A policy for continuous actions, whose value is a critic's for its likeliest action."""
 
-    critic: Critic = struct.field(pytree_node=False)
+    critic: nn.Module = struct.field(pytree_node=False)
     atoms: tuple[float, ...] = struct.field(pytree_node=False)
 
     def value(self, observation: PyTree, carry: PyTree, *, reward: ArrayLike = 0.0) -> Array:

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, PyTree
 
-from jaxrl.kernels.sparse import select
+from jaxrl.ops.kernels.sparse import select
 
 
 def masked(tree: PyTree, valid: Bool[Array, "..."] | None) -> PyTree:

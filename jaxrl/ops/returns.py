@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float, ScalarLike
 
-from jaxrl.kernels.loops import sum_ahead, sum_ahead_until
+from jaxrl.ops.kernels.loops import sum_ahead, sum_ahead_until
 from jaxrl.ops.masking import masked
 
 

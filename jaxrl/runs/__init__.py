@@ -1,1 +1,1 @@
-"""Whole runs: the job that trains them, and loading, scoring and exporting a policy."""
+"""One run on disk: the job that trains it, and loading and exporting its policy."""

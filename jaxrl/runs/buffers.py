@@ -10,23 +10,23 @@ import jax
 from jax import lax
 from jaxtyping import PyTree
 
-from jaxrl.process.cluster import Hosts
-from jaxrl.runners.base import Runner
-from jaxrl.runners.devices import fetch
-from jaxrl.runners.memory import bytes_of
-from jaxrl.store.arrays import Arrays, flatten, names_of
-from jaxrl.store.journal import Journal
-from jaxrl.store.replay import BUFFER
+from jaxrl.runs.process.cluster import Hosts
+from jaxrl.runs.store.arrays import Arrays, flatten, names_of
+from jaxrl.runs.store.replay import BUFFER
+from jaxrl.runs.store.writer import RunWriter
+from jaxrl.training.groups import Group
+from jaxrl.training.memory import bytes_of
+from jaxrl.training.runners.devices import fetch
 
 _LEAST_PIECE_BYTES, _MOST_PIECES = 2**24, 24
 
 
-def pieces_of(runner: Runner, stored: PyTree, hosts: Hosts) -> Iterator[list[Arrays]]:
+def pieces_of(group: Group, stored: PyTree, hosts: Hosts) -> Iterator[list[Arrays]]:
     """The next piece of each run's buffer, on the first host. It has some rows of every ring.
 
     The arrays without rows are whole in every piece.
     """
-    axis, total = 1 + len(runner.seats[0]), bytes_of(stored) / len(runner.seats)
+    axis, total = 1 + len(group.seats[0]), bytes_of(stored) / len(group.seats)
     count = min(math.ceil(total / _LEAST_PIECE_BYTES), _MOST_PIECES)
 
     def piece(index: int, x: jax.Array) -> Any:
@@ -38,10 +38,10 @@ def pieces_of(runner: Runner, stored: PyTree, hosts: Hosts) -> Iterator[list[Arr
 
     for index in range(count):
         whole = hosts.collect(jax.tree.map(partial(piece, index), stored))
-        yield [flatten(own, BUFFER) for own in runner.each(whole)]
+        yield [flatten(own, BUFFER) for own in group.each(whole)]
 
 
-def refilled(runner: Runner, stored: PyTree, journals: list[Journal], hosts: Hosts) -> PyTree:
+def refilled(group: Group, stored: PyTree, writers: list[RunWriter], hosts: Hosts) -> PyTree:
     """Empty buffers, written over with those of the checkpoints that the runs start from."""
     names, (arrays, structure) = names_of(stored, BUFFER), jax.tree.flatten(stored)
 
@@ -50,11 +50,18 @@ def refilled(runner: Runner, stored: PyTree, journals: list[Journal], hosts: Hos
         return lax.dynamic_update_slice(x, rows[(None,) * len(seat)].astype(x.dtype), corner)
 
     puts = [jax.jit(put, donate_argnums=0, out_shardings=x.sharding) for x in arrays]
-    for seat, journal in zip(runner.seats, journals, strict=True):
+    for seat, writer in zip(group.seats, writers, strict=True):
         starts = Counter[str]()
-        for index in range(hosts.on_first(lambda: journal.num_pieces)):  # noqa: B023
-            piece = hosts.share(journal.read_piece(index) if hosts.is_first else {})
+        for index in range(hosts.on_first(lambda: writer.num_pieces)):  # noqa: B023
+            piece = hosts.share(writer.read_piece(index) if hosts.is_first else {})
+            if not piece:  # It is damaged, and what came before it is of no use.
+                arrays = [_emptied(x, seat) for x in arrays]
+                break
             for i, name in ((i, x) for i, x in enumerate(names) if x in piece):
                 arrays[i] = puts[i](arrays[i], piece[name], seat, starts[name]).block_until_ready()
                 starts[name] += sum(piece[name].shape[1:2])
     return jax.tree.unflatten(structure, arrays)
+
+
+def _emptied(x: jax.Array, seat: tuple[int, ...]) -> jax.Array:
+    return jax.jit(lambda x: x.at[seat].set(0), donate_argnums=0, out_shardings=x.sharding)(x)

@@ -12,15 +12,15 @@ import numpy as np
 from jaxtyping import Array, PyTree
 
 from jaxrl.core import __version__
+from jaxrl.core.config.settings import checked
 from jaxrl.core.errors import ConfigError
-from jaxrl.core.settings import checked
 from jaxrl.core.spaces import named
-from jaxrl.kernels.forms import forced
 from jaxrl.networks.building import check_params
 from jaxrl.networks.policy import Policy
-from jaxrl.store.arrays import flatten
-from jaxrl.store.paths import as_file, write_whole
-from jaxrl.store.spaces import spec_to_json
+from jaxrl.ops.kernels.forms import forced
+from jaxrl.runs.store.arrays import flatten
+from jaxrl.runs.store.paths import as_file, write_whole
+from jaxrl.runs.store.spaces import spec_to_json
 
 FORMAT_VERSION = 1
 _PLATFORMS = ("cpu", "cuda", "rocm", "tpu")

@@ -6,33 +6,28 @@ from pathlib import Path
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 
-from jaxrl.core.config import RunConfig
-from jaxrl.core.config_files import RECORD, ConfigSource
-from jaxrl.core.config_text import load_config, to_toml
+from jaxrl.core.config.files import RECORD, ConfigSource
+from jaxrl.core.config.loading import load_config, to_toml
+from jaxrl.core.config.run import RunConfig
+from jaxrl.core.config.settings import checked
 from jaxrl.core.criteria import Criterion
 from jaxrl.core.errors import ConfigError
 from jaxrl.core.fingerprints import fingerprints
-from jaxrl.core.records import Result, UserObjects
-from jaxrl.core.settings import checked
-from jaxrl.process.caching import compilation_cached
-from jaxrl.process.cluster import Hosts, naming_the_lost
-from jaxrl.process.signals import StopRequest
-from jaxrl.runners.base import Runner, RunState
-from jaxrl.runners.setup import prepare
-from jaxrl.runs.inheriting import inherit, inheritance
-from jaxrl.runs.job import Cadence, Job, Run
-from jaxrl.runs.loading import PARAMS, restore_state
-from jaxrl.runs.watching import check_logged, checked_callback, guarded
-from jaxrl.store import checkpoints
-from jaxrl.store.arrays import Arrays, unflatten
-from jaxrl.store.folder import RunInfo, read_info, stored_config
-from jaxrl.store.journal import Journal
-from jaxrl.store.logs import COUNTS, to_columns
-from jaxrl.store.outcomes import Outcome, write_outcome
-from jaxrl.store.paths import as_folder
-from jaxrl.store.resuming import has_progress, note_edits, refuse_edited
+from jaxrl.core.records import Result, UserObjects, to_columns
+from jaxrl.runs.callbacks import check_logged, checked_callback, guarded
+from jaxrl.runs.job import Job
+from jaxrl.runs.opening import open_run
+from jaxrl.runs.options import Cadence, Options
+from jaxrl.runs.process.caching import compilation_cached
+from jaxrl.runs.process.cluster import Hosts, naming_the_lost
+from jaxrl.runs.process.signals import StopRequest
+from jaxrl.runs.store.folder import RunInfo, read_info, stored_config
+from jaxrl.runs.store.outcomes import Outcome, write_outcome
+from jaxrl.runs.store.paths import as_folder
+from jaxrl.runs.store.resuming import has_progress, note_edits, refuse_edited
+from jaxrl.training.groups import Group
+from jaxrl.training.setup import prepare
 
 
 def fit(
@@ -84,10 +79,8 @@ def fit(
         eval_episodes,
         checkpoint_every_episodes,
     ).checked()
-    callback, criterion = (
-        checked_callback(callback),
-        None if rank_by is None else Criterion.of(rank_by),
-    )
+    callback = checked_callback(callback)
+    criterion = None if rank_by is None else Criterion.of(rank_by)
     if criterion and criterion.is_evaluated and not cadence.eval_every_steps:
         raise ConfigError(f"rank_by is {rank_by!r}, which needs evaluations; set eval_every_steps")
     keep = checked("keep_checkpoints", keep_checkpoints, int, at_least=1)
@@ -106,18 +99,13 @@ def fit(
         start = None if source is None else str(source.resolve())
         code = fingerprints(settings, own)
         info = RunInfo(runner.envs.train.spec, own.names, start, fingerprints=code)
-        arrays: Arrays = {}
-        journal = stack.enter_context(Journal(folder, settings, keep, criterion))
-        hosts.on_first(lambda: arrays.update(_open(runner, journal, folder, source, info)))
-        arrays = hosts.share(arrays)
-        run = Run(journal, arrays)
-        job = Job(
-            runner, _restore(runner, arrays), [run], hosts, cadence, guarded(callback, runner, own)
-        )
-        if not (job.is_over and is_stored):
-            hosts.on_first(lambda: (refuse_edited if job.is_over else note_edits)(folder, info))
+        options = Options(cadence, guarded(callback, runner, own), criterion, progress, keep)
+        run = open_run(stack, folder, settings, info, runner, options, hosts)
+        job = Job(Group(runner, settings), [run], hosts, options)
+        if not (job.now.is_over and is_stored):
+            hosts.on_first(lambda: (refuse_edited if job.now.is_over else note_edits)(folder, info))
         title = f"{settings.algorithm} {settings.env if env is None else 'on your env'}"
-        job.run(stop, title, shows_progress=progress)
+        job.run(stop, title)
         if hosts.is_first and not job.live:  # Its logs alone would look like a killed run's.
             write_outcome(folder, {}, Outcome(diverged_at=getattr(run.failure, "step", None)))
         if run.failure is not None:
@@ -125,39 +113,11 @@ def fit(
         if number := max(hosts.exchange(stop.number)):
             stop.leave(number)
 
-    metrics = {
-        name: jnp.asarray(x.astype(runner.clock.dtype) if name in COUNTS else x)
-        for name, x in to_columns(run.history.rows).items()
-    }
-    return Result(job.policies()[0], job.state, metrics)
+    metrics = jax.device_put(to_columns(run.history.rows, runner.clock.dtype))
+    return Result(job.policies()[0], job.now.state, metrics)
 
 
 def _has_inherited(folder: Path) -> bool:
     with contextlib.suppress(ConfigError, OSError):  # Claiming it says what is wrong with it.
         return has_progress(folder) and read_info(folder).init_from is not None
     return False
-
-
-def _open(
-    runner: Runner, journal: Journal, folder: Path, source: Path | None, info: RunInfo
-) -> Arrays:
-    """What the run starts from: a checkpoint, what another run has learned, or nothing."""
-    params = {}
-    if source is not None and not checkpoints.saved_steps(folder):
-        params = inheritance(source, runner.config, info)
-        like = jax.eval_shape(lambda: runner.algorithm.init(jax.random.key(0)).params)
-        unflatten(params, like, PARAMS)  # for its checks, before a folder is made
-    return journal.hold(info) or params
-
-
-def _restore(runner: Runner, arrays: Arrays) -> RunState:
-    key = jax.random.key(runner.config.seed)
-    if "state.updates" in arrays:
-        return runner.place(restore_state(arrays, jax.eval_shape(runner.init, key)))
-    state = jax.jit(runner.init)(key)
-    if arrays:
-        learner = inherit(runner.algorithm, state.learner, arrays)
-        # Another copy, since one buffer cannot be donated twice.
-        lagged = unflatten(arrays, learner.params, PARAMS) if runner.config.policy_lag else None
-        state = state._replace(learner=learner, lagged_params=lagged)
-    return runner.place(state)

@@ -7,29 +7,26 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxrl.core.config import RunConfig
-from jaxrl.core.config_parts import NetworkConfig
+from jaxrl.core.config.run import RunConfig
+from jaxrl.core.config.settings import Role, with_role
 from jaxrl.core.errors import ConfigError
-from jaxrl.core.settings import settings_of
-from jaxrl.learning.algorithm import Algorithm
+from jaxrl.core.spaces import Spec
 from jaxrl.runs.loading import LEARNER, PARAMS, read_checkpoint
-from jaxrl.store.arrays import Arrays, flatten, unflatten
-from jaxrl.store.folder import RunInfo, read_run
-
-_NETWORK_SETTINGS = {"shared_network", "squash_actions"} | settings_of(NetworkConfig).keys() - {
-    *("compute_dtype", "microbatch_size", *settings_of(RunConfig))
-}
+from jaxrl.runs.store.arrays import Arrays, flatten, unflatten
+from jaxrl.runs.store.folder import RunInfo, read_run
+from jaxrl.training.learning.actors import Actor
+from jaxrl.training.learning.algorithm import Algorithm
 
 
-def inheritance(source: Path, config: RunConfig, info: RunInfo) -> Arrays:
+def inheritance(source: Path, config: RunConfig, info: RunInfo, actor: Actor) -> Arrays:
     """The latest learner of the run in `source`, or only its policy if the algorithm is another."""
     try:
         old, old_info = read_run(source)
-        shared = _NETWORK_SETTINGS.intersection(vars(old), vars(config))
+        shared = with_role(type(old), Role.SHAPES_POLICY) & vars(config).keys()
         differing = (name for name in sorted(shared) if getattr(old, name) != getattr(config, name))
         changes = [f"{name} = {getattr(old, name)!r}" for name in differing]
-        if (old.env_version == 1) != (config.env_version == 1):  # which reads spaces otherwise
-            changes.append(f"env_version = {old.env_version}")
+        if {*old.env_reading}.symmetric_difference(config.env_reading) & _felt_by(actor, info.spec):
+            changes.append(f"env_reading = {list(old.env_reading)}")
         if not old_info.spec.has_shapes_of(info.spec):
             changes.append(f"an env with {old_info.spec}")
         if ("network" in old_info.own) != ("network" in info.own):
@@ -42,6 +39,13 @@ def inheritance(source: Path, config: RunConfig, info: RunInfo) -> Arrays:
     wanted = LEARNER if old.algorithm == config.algorithm else PARAMS
     no_unit = {f"{PARAMS}.reward_unit": np.zeros((), np.float32)}  # if it scaled no rewards
     return no_unit | {name: x for name, x in latest if name.startswith(wanted)}
+
+
+def _felt_by(actor: Actor, spec: Spec) -> set[str]:
+    """The readings that change what this network is given, or what its outputs mean."""
+    has_own_heads = getattr(getattr(actor, "network", None), "_has_own_heads", True)
+    is_stretched = any(getattr(x, "scale", ()) for x in jax.tree.leaves(spec.action_parts))
+    return {"plain_spaces", *["unscaled_heads"] * (has_own_heads and is_stretched)}
 
 
 def inherit(algorithm: Algorithm, learner: Any, arrays: Arrays) -> Any:

@@ -1,5 +1,6 @@
 """Getting a policy back from a run folder, or its whole state."""
 
+import dataclasses
 import os
 from pathlib import Path
 from typing import Any
@@ -9,13 +10,13 @@ import numpy as np
 
 from jaxrl.core.errors import ConfigError
 from jaxrl.core.records import Context
-from jaxrl.learning.scheduling import Scheduled
 from jaxrl.networks.policy import Policy, at_home
-from jaxrl.runners.base import RunState
-from jaxrl.store import checkpoints
-from jaxrl.store.arrays import Arrays, unflatten
-from jaxrl.store.folder import read_run
-from jaxrl.store.paths import as_folder
+from jaxrl.runs.store import checkpoints
+from jaxrl.runs.store.arrays import Arrays, unflatten
+from jaxrl.runs.store.folder import read_run
+from jaxrl.runs.store.paths import as_folder
+from jaxrl.training.learning.scheduling import Scheduled
+from jaxrl.training.runners.base import RunState
 
 LEARNER = "state.learner"
 PARAMS = f"{LEARNER}.params"
@@ -35,14 +36,15 @@ def load_policy(
             f"{folder} trained your own network; pass it again, as load_policy(..., network=...)"
         )
     arrays = read_checkpoint(folder, checkpoint)
-    algorithm = Scheduled(config, Context(spec=info.spec, network=network)).algorithm
+    spec = dataclasses.replace(info.spec, reading=config.env_reading)
+    algorithm = Scheduled(config, Context(spec=spec, network=network)).algorithm
     like = jax.eval_shape(lambda: algorithm.init(jax.random.key(0)).params)
     policy = algorithm.actor.policy(jax.device_put(unflatten(arrays, like, PARAMS)))
-    return at_home(policy, config, "env" in info.own)
+    return at_home(policy, None if "env" in info.own else config.env, config.env_options)
 
 
 def restore_state(arrays: Arrays, like: RunState) -> RunState:
-    """With an empty replay buffer, which a `Job` fills."""
+    """With an empty replay buffer, which `buffers.refilled` fills."""
     empty = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), like.stored)
     return unflatten(arrays, like._replace(stored=None), "state")._replace(stored=empty)
 

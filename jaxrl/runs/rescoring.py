@@ -4,14 +4,14 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from jaxrl.core.config import RunConfig
-from jaxrl.core.config_files import refuse_imports
+from jaxrl.core.config.files import refuse_imports
+from jaxrl.core.config.run import RunConfig
 from jaxrl.core.errors import ConfigError
 from jaxrl.core.records import UserObjects
-from jaxrl.process.caching import compilation_cached
-from jaxrl.runs import evaluation
 from jaxrl.runs.loading import load_policy
-from jaxrl.store.folder import read_run
+from jaxrl.runs.process.caching import compilation_cached
+from jaxrl.runs.store.folder import read_run
+from jaxrl.training import evaluation
 
 Envs = dict[str, tuple[Any, Mapping[str, Any]]]  # with their options, by their metrics' prefix
 

@@ -9,7 +9,6 @@ from brax import envs
 from brax.envs.wrappers import training
 from brax.io import image
 
-from jaxrl import extend
 from jaxrl.core.errors import unknown
 from jaxrl.suites.physics import OPTIONS, Physics
 from jaxrl.suites.wrapping import without
@@ -52,4 +51,5 @@ def make(env: Any, score_wrappers: bool = False, **options: Any) -> Brax:
     return Brax(env, score_wrappers=score_wrappers, **options)
 
 
-extend.register_suite("brax", make, names=lambda: envs._envs)
+def names() -> list[str]:
+    return list(envs._envs)

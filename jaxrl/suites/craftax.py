@@ -13,8 +13,8 @@ from gymnasium import spaces
 from jaxtyping import Array, PRNGKeyArray, PyTree
 
 from jaxrl import extend
+from jaxrl.core.config.settings import checked
 from jaxrl.core.errors import unknown
-from jaxrl.core.settings import checked
 from jaxrl.extend import TimeStep
 
 __all__ = ["Craftax"]
@@ -77,4 +77,5 @@ def make(env: Any, **options: Any) -> Craftax:
     return Craftax(env, **options)
 
 
-extend.register_suite("craftax", make, names=lambda: _NAMES)
+def names() -> list[str]:
+    return list(_NAMES)

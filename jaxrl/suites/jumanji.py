@@ -124,4 +124,4 @@ def make(env: Any, score_wrappers: bool = False, **options: Any) -> Jumanji:
         ) from error
 
 
-extend.register_suite("jumanji", make, names=jumanji.registered_environments)
+names = jumanji.registered_environments

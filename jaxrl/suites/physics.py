@@ -13,8 +13,8 @@ from gymnasium import spaces
 from jaxtyping import Array, PRNGKeyArray, PyTree
 
 from jaxrl import extend
+from jaxrl.core.config.settings import checked
 from jaxrl.core.errors import one_line
-from jaxrl.core.settings import checked
 from jaxrl.envs.inner_rewards import InnerReward
 from jaxrl.extend import ConfigError, TimeStep
 from jaxrl.suites.placement import check_local

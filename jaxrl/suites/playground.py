@@ -18,11 +18,10 @@ from mujoco.mjx.warp.types import DATA_NON_VMAP
 from mujoco_playground import MjxEnv, registry, wrapper
 from mujoco_playground.config import dm_control_suite_params, locomotion_params, manipulation_params
 
-from jaxrl import extend
+from jaxrl.core.config.settings import checked
 from jaxrl.core.errors import one_line, unknown
-from jaxrl.core.settings import checked
 from jaxrl.extend import ConfigError, TimeStep
-from jaxrl.kernels.sizes import can_run_warp
+from jaxrl.ops.kernels.sizes import can_run_warp
 from jaxrl.suites.contacts import by_worlds, room_for
 from jaxrl.suites.physics import OPTIONS, Physics, State
 from jaxrl.suites.wrapping import swapped, without
@@ -202,9 +201,6 @@ def _dotted(table: dict[str, Any]) -> dict[str, Any]:
     return {jax.tree_util.keystr(path, simple=True, separator="."): x for path, x in flat}
 
 
-def _names() -> list[str]:
+def names() -> list[str]:
     """With any that a user has added."""
     return [name for suite in _SETTINGS_OF for name in suite.ALL_ENVS]
-
-
-extend.register_suite("playground", make, names=_names)

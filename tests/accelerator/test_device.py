@@ -9,8 +9,8 @@ import pytest
 
 import jaxrl
 from benchmarks.scores import scores
-from jaxrl.kernels.plugins import will_use_accelerator
-from tests.golden import runs
+from jaxrl.ops.kernels.plugins import will_use_accelerator
+from tests.algorithms.golden import runs
 from tests.helpers import KEY, assert_close, small
 
 pytestmark = [pytest.mark.accelerator, pytest.mark.slow]

@@ -10,7 +10,7 @@ import pytest
 
 import jaxrl
 from jaxrl.cli import main, train
-from jaxrl.core.config_files import presets
+from jaxrl.core.config.files import presets
 from tests.helpers import python
 
 
@@ -21,7 +21,7 @@ def requested(monkeypatch):
     def parse(line):
         calls = []
         monkeypatch.setattr(train, "_run", lambda *arguments: calls.append(arguments))
-        monkeypatch.setattr(train, "tune_cpu", lambda config: None)
+        monkeypatch.setattr(train, "tune_cpu_for", lambda configs, num_runs: None)
         assert main(line.split()) == 0
         return calls[0][:2]
 

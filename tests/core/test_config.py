@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 import jaxrl
-from jaxrl.core.config_text import to_toml
+from jaxrl.core.config.loading import to_toml
+from jaxrl.core.config.settings import Role, with_role
 
 TOML = 'algorithm = "ppo"\n# café\ntotal_steps = 1e6\n[env_options]\ngravity = 5.0\n'
 
@@ -126,3 +127,9 @@ def test_a_stored_config_reads_back_equal(tmp_path):
     config = jaxrl.load_config("a2c/salina", seed=7)
     (tmp_path / "c.toml").write_text(to_toml(config))
     assert jaxrl.load_config(tmp_path / "c.toml") == config
+
+
+def test_a_setting_keeps_its_roles_when_it_is_declared_again_unless_it_names_others():
+    assert "total_steps" in with_role(jaxrl.reinforce.Config, Role.MAY_CHANGE | Role.TASK)
+    assert "activation" in with_role(jaxrl.ppo.Config, Role.OF_NETWORK)
+    assert "activation" not in with_role(jaxrl.sac.Config, Role.OF_NETWORK)

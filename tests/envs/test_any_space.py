@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 import jaxrl
 from jaxrl.core.spaces import named
 from jaxrl.envs.making import make_env
-from jaxrl.store.spaces import spec_from_json, spec_to_json
+from jaxrl.runs.store.spaces import spec_from_json, spec_to_json
 from tests.envs.toys import steps, toy
 from tests.helpers import KEY, assert_close, assert_same, small
 

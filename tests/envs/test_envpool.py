@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import jaxrl
-from jaxrl.envs import envpool_import
+from jaxrl.envs.envpool import importing as envpool_import
 from jaxrl.envs.making import make_env
 from jaxrl.feeds.clocks import Until
 from tests.helpers import KEY, assert_same, runner_of
@@ -47,9 +47,9 @@ def test_a_lost_life_ends_the_return_but_not_the_episode():
     )
     runner, rollouts = runner_of(config), []
     update = runner.update
-    runner.update = lambda *arguments: rollouts.append(arguments[2]) or update(*arguments)
+    runner.update = lambda *arguments: rollouts.append(arguments[3][0]) or update(*arguments)
     state = jax.jit(runner.init)(KEY)
-    with runner.running(state) as advance:
+    with runner.running(state, {}) as (advance, _):
         state = advance(state, 1, True, Until(None)).state
     (trajectory,), report = rollouts, state.summary.report()
     games = int(report["episodes"])
@@ -58,9 +58,9 @@ def test_a_lost_life_ends_the_return_but_not_the_episode():
     assert report["episode_return"] * games == 20 * trajectory.reward[:until].sum() > 0
 
 
-@pytest.mark.parametrize(("version", "lives_lost"), [(1, 1), (2, 5)])
-def test_breakout_serves_again_after_a_lost_life(version, lives_lost):
-    with contextlib.closing(make_env("envpool:Breakout-v5", ATARI, 0, version).open([0])) as pool:
+@pytest.mark.parametrize(("reading", "lives_lost"), [(["no_fire"], 1), ([], 5)])
+def test_breakout_serves_again_after_a_lost_life(reading, lives_lost):
+    with contextlib.closing(make_env("envpool:Breakout-v5", ATARI, 0, reading).open([0])) as pool:
         pool.reset()
         rows = [pool.step(np.zeros(1, np.int32)) for _ in range(400)]
     game = itertools.takewhile(lambda row: not row.first[0], rows)
@@ -190,7 +190,7 @@ def test_threads_follow_the_cores_that_the_process_may_use(options, threads, mon
 @pytest.fixture
 def _without_trials(monkeypatch):
     """Trying an environment in a subprocess takes seconds."""
-    monkeypatch.setattr("jaxrl.envs.envpool_options._try_in_subprocess", lambda *_: None)
+    monkeypatch.setattr("jaxrl.envs.envpool.options._try_in_subprocess", lambda *_: None)
 
 
 @pytest.mark.usefixtures("_without_trials")

@@ -23,14 +23,14 @@ from tests.envs.toys import LEARN, reward_per_step, toy, train
 from tests.helpers import KEY, RAW, Constant, Target, assert_close, small
 
 
-def untrained(env, network=None, version=3, **settings):
-    spec = make_env(env, {}, 0, version).spec
+def untrained(env, network=None, reading=(), **settings):
+    spec = make_env(env, {}, 0, reading).spec
     algorithm = small(jaxrl.a2c, **RAW | settings)._build(Context(spec, network))
     return algorithm.actor.policy(jax.jit(algorithm.init)(KEY).params)
 
 
-def as_an_mlp_sees(space, x, version=3):
-    spec = make_env(toy(observation_space=space), {}, 0, version).spec
+def as_an_mlp_sees(space, x, reading=()):
+    spec = make_env(toy(observation_space=space), {}, 0, reading).spec
     return MLP(()).apply({}, encode(spec, jnp.asarray(x)[None]))[0].tolist()
 
 
@@ -50,7 +50,7 @@ def as_an_mlp_sees(space, x, version=3):
 )
 def test_a_network_sees_what_a_space_means(space, x, seen, seen_before):
     assert as_an_mlp_sees(space, x) == pytest.approx(seen)
-    assert as_an_mlp_sees(space, x, version=1) == pytest.approx(seen_before)
+    assert as_an_mlp_sees(space, x, reading=["plain_spaces"]) == pytest.approx(seen_before)
 
 
 class Largest(nn.Module):
@@ -143,7 +143,7 @@ def test_the_mean_of_a_network_with_its_own_heads_follows_far_bounds():
     policy = untrained(env, Half())
     assert policy.act(np.zeros(2), (), KEY, greedy=True)[0].tolist() == [175, 175]
     assert_close(np.exp(policy.look(np.zeros((1, 1, 2))).distribution.log_std), 50)
-    stored = policy.replace(spec=dataclasses.replace(policy.spec, version=2))
+    stored = policy.replace(spec=dataclasses.replace(policy.spec, reading=("unscaled_heads",)))
     assert stored.act(np.zeros(2), (), KEY, greedy=True)[0].tolist() == [100, 100]
 
 

@@ -37,7 +37,7 @@ def steps(env, count, seeds=(0, 1), workers=0, action=None):
 
 
 class Reread(Toy):
-    """Each of its spaces is read otherwise with `env_version` 1."""
+    """Each of its spaces is read otherwise with `plain_spaces`."""
 
     observation_space = spaces.Dict(
         board=spaces.Box(0, 2, (2, 2), np.uint8),

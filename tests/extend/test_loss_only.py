@@ -9,7 +9,7 @@ import jaxrl
 from jaxrl import extend, ops
 from jaxrl.cli.flags import parse_config
 from jaxrl.cli.parsing import Parser
-from jaxrl.core.config_text import to_toml
+from jaxrl.core.config.loading import to_toml
 from tests.helpers import KEY, assert_close, small, untimed
 from tests.hosted import Probe
 from tests.runs.folders import read_csv

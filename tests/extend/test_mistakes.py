@@ -12,10 +12,10 @@ import pytest
 import jaxrl
 from jaxrl import extend, feeds
 from jaxrl.cli import main
-from jaxrl.core.config_files import presets
-from jaxrl.core.config_text import to_toml
+from jaxrl.core.config.files import presets
+from jaxrl.core.config.loading import to_toml
 from jaxrl.core.records import UserObjects
-from jaxrl.runners.inert import refuse_inert
+from jaxrl.training.inert import refuse_inert
 from tests.extend import lab
 from tests.helpers import KEY, runner_of
 

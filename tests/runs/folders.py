@@ -10,7 +10,7 @@ import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import jaxrl
-from jaxrl.store import logs
+from jaxrl.runs.store import logs
 
 
 def read_csv(folder, name="metrics.csv"):

@@ -18,7 +18,7 @@ import seaborn  # noqa: F401
 
 import jaxrl
 from jaxrl.runs import fitting
-from jaxrl.store import logs
+from jaxrl.runs.store import logs
 
 CONFIG = jaxrl.ppo.Config(
     total_steps=300 * 64,

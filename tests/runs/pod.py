@@ -9,8 +9,8 @@ from pathlib import Path
 import jax
 
 import jaxrl
-from jaxrl.process import cluster
 from jaxrl.runs import job
+from jaxrl.runs.process import cluster
 from tests.hosted import Probe
 
 SHARED = {
@@ -54,8 +54,8 @@ def main(coordinator, index, folder):
 
     def take_and_stop_host_1(self, *given):
         row = take(self, *given)
-        seen["stopped_at"], seen["cache"] = self.step, jax.config.jax_compilation_cache_dir
-        if index == 1 and self.step == 2 * 8 * 24:
+        seen["stopped_at"], seen["cache"] = self.now.step, jax.config.jax_compilation_cache_dir
+        if index == 1 and self.now.step == 2 * 8 * 24:
             signal.raise_signal(signal.SIGTERM)
         return row
 

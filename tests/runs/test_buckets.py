@@ -11,7 +11,7 @@ from gcsfs.retry import HttpError
 
 import jaxrl
 from jaxrl.cli import main
-from jaxrl.store import checkpoints, locks
+from jaxrl.runs.store import checkpoints, locks
 from tests.helpers import assert_same, small
 from tests.runs.folders import after_rows
 
@@ -113,7 +113,7 @@ def test_an_http_error_is_one_line(bucket, monkeypatch, capsys, method):
         raise HttpError({"code": 503, "message": "Backend Error"})
 
     monkeypatch.setattr(bucket, method, fail)
-    monkeypatch.setattr("jaxrl.cli.train.tune_cpu", lambda config: None)
+    monkeypatch.setattr("jaxrl.cli.train.tune_cpu_for", lambda configs, num_runs: None)
     assert main(["train", "a2c/cartpole", "--run-dir", RUN]) in (1, 2)
     (line,) = capsys.readouterr().err.splitlines()
     assert RUN in line

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import jaxrl
-from jaxrl.store import checkpoints, orbax_use
+from jaxrl.runs.store import checkpoints, orbax_use
 from tests.helpers import assert_same, python, small
 from tests.runs.folders import after_rows, contents
 

@@ -9,7 +9,7 @@ from gymnasium import spaces
 
 import jaxrl
 from jaxrl import extend
-from jaxrl.store.folder import read_info
+from jaxrl.runs.store.folder import read_info
 from tests.helpers import KEY, small
 from tests.hosted import Probe
 

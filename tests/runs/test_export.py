@@ -1,7 +1,6 @@
 import json
 import re
 import zipfile
-from pathlib import Path
 
 import jax
 import numpy as np
@@ -9,10 +8,8 @@ import pytest
 
 import jaxrl
 from jaxrl.cli import main
-from tests.helpers import KEY, RAW, assert_same, python, runner_of, small
+from tests.helpers import KEY, RAW, STORED, assert_same, python, runner_of, small
 from tests.networks.test_actions import Locks
-
-STORED = Path(__file__).parent / "stored"
 
 ALONE = """
 import json, sys, zipfile

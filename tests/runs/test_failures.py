@@ -16,7 +16,7 @@ import jaxrl
 from jaxrl.cli import main
 from jaxrl.core.errors import EnvError
 from jaxrl.runs import fitting
-from jaxrl.store import checkpoints
+from jaxrl.runs.store import checkpoints
 from tests.helpers import Poisoned, assert_same, clean_environment, small
 from tests.hosted import Probe
 from tests.runs.folders import after_rows

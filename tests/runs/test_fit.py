@@ -1,7 +1,6 @@
 import dataclasses
 import shutil
 import signal
-from pathlib import Path
 
 import filelock
 import jax
@@ -11,11 +10,9 @@ import pytest
 
 import jaxrl
 from jaxrl.networks import MLP
-from jaxrl.store import checkpoints
-from tests.helpers import KEY, Poisoned, Structured, assert_close, assert_same, only, small
+from jaxrl.runs.store import checkpoints
+from tests.helpers import KEY, STORED, Poisoned, Structured, assert_close, assert_same, only, small
 from tests.runs.folders import after_rows, contents, logged_losses, read_csv
-
-STORED = Path(__file__).parent / "stored"
 
 
 @pytest.fixture(scope="module")

@@ -1,12 +1,15 @@
 import dataclasses
 
+import flax.linen as nn
 import jax
 import numpy as np
 import pytest
+from gymnasium import spaces
 
 import jaxrl
+from tests.algorithms.off_policy.variants import tiny
+from tests.envs.toys import toy
 from tests.helpers import KEY, assert_close, assert_same, small
-from tests.off_policy.variants import tiny
 
 pytestmark = pytest.mark.slow
 
@@ -44,3 +47,15 @@ def test_a_trained_sac_stays_good(tmp_path):
     jaxrl.fit(config, tmp_path / "b", **options)
     scores = [row["eval/episode_return"] for row in rows if "eval/episode_return" in row]
     assert len(scores) == 5 and min(scores) > -400
+
+
+def test_a_gaussian_that_was_not_stretched_is_not_taken_for_one_that_is(tmp_path):
+    class Heads(nn.Module):
+        @nn.compact
+        def __call__(self, x):
+            return nn.Dense(2)(x), x[:, 0]
+
+    own = {"env": toy(action_space=spaces.Box(100, 200, (2,))), "network": Heads()}
+    jaxrl.fit(small(jaxrl.a2c, 1, env_reading=["unscaled_heads"]), tmp_path / "a", **own)
+    with pytest.raises(jaxrl.ConfigError, match=r"env_reading = \['unscaled_heads'\]; give"):
+        jaxrl.fit(small(jaxrl.a2c, 1), tmp_path / "b", init_from=tmp_path / "a", **own)

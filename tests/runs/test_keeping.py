@@ -3,20 +3,18 @@
 import dataclasses
 import os
 import shutil
-from pathlib import Path
 
 import jax
 import pytest
 
 import jaxrl
-from jaxrl.process import caching
-from jaxrl.store import checkpoints
-from jaxrl.store.folder import read_run
+from jaxrl.runs.process import caching
+from jaxrl.runs.store import checkpoints
+from jaxrl.runs.store.folder import read_run
 from tests.envs.toys import Reread, toy
-from tests.helpers import KEY, assert_same, small
+from tests.helpers import KEY, STORED, assert_same, small
 from tests.runs.folders import contents, read_csv
 
-STORED = Path(__file__).parent / "stored"
 CONFIG = small(jaxrl.a2c, 24, num_logs=6, env_options={"gravity": 9.0, "tau": 0.02})
 
 
@@ -84,7 +82,7 @@ def test_a_folder_with_no_progress_takes_corrected_settings(tmp_path):
 @pytest.mark.slow
 def test_total_steps_may_be_lowered_to_the_steps_done(tmp_path, monkeypatch):
     long = dataclasses.replace(CONFIG, total_steps=64 * 60)
-    monkeypatch.setattr("jaxrl.runs.job.next_chunk", lambda *_: 1)
+    monkeypatch.setattr("jaxrl.training.driver.next_chunk", lambda *_: 1)
     monkeypatch.setattr("jaxrl.runs.progress.Progress.update", lambda _, x, *__: 1 / (x - 64 * 13))
     with pytest.raises(ZeroDivisionError):
         jaxrl.fit(long, tmp_path)

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from jaxrl.store import checkpoints
+from jaxrl.runs.store import checkpoints
 from tests.helpers import assert_same, python
 from tests.runs.folders import logged_losses
 

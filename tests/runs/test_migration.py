@@ -4,7 +4,6 @@ import dataclasses
 import json
 import shutil
 import tomllib
-from pathlib import Path
 
 import jax
 import numpy as np
@@ -12,11 +11,13 @@ import pytest
 
 import jaxrl
 from jaxrl.cli import main
-from jaxrl.core.config_text import to_toml
-from jaxrl.store.folder import read_run
+from jaxrl.core.config.loading import to_toml
+from jaxrl.core.readings import Reading
+from jaxrl.runs.store.folder import read_run
+from tests.experiments.searches.test_tune import kill_after
+from tests.helpers import STORED, assert_same
 from tests.runs.folders import contents, read_csv
 
-STORED = Path(__file__).parent / "stored"
 # What the code that stored each run gave for it: half way, and then trained on to the end.
 FIGURES = json.loads((STORED / "format_1_figures.json").read_text())
 RUNS = [x.parent for x in sorted(STORED.rglob("run.json")) if x.parent.name != "format_1_own"]
@@ -26,9 +27,15 @@ RUNS = [x.parent for x in sorted(STORED.rglob("run.json")) if x.parent.name != "
 def test_a_stored_config_keeps_its_settings_and_turns_nothing_new_on(folder):
     stored, config = tomllib.loads((folder / "config.toml").read_text()), read_run(folder)[0]
     now = tomllib.loads(to_toml(config))
-    inert = {"format_version"} | ({"value_range"} if stored.get("num_atoms") == 1 else set())
+    inert = {"format_version", "env_version"} | (
+        {"value_range"} if stored.get("num_atoms") == 1 else set()
+    )
     assert all(now[name] == stored[name] for name in stored.keys() - inert)
-    assert config.env_version == stored.get("env_version", 1)
+    assert set(Reading._fields) - set(config.env_reading) == (
+        {"plain_spaces", "fresh_wrappers", "no_horizons", "no_fire"}
+        if "env_version" in stored
+        else set()
+    )
     assert config.normalize_pixels == config.normalize_observations
     assert now.get("clip_rewards") == now.get("normalize_returns")
     assert not now.get("normalize_rewards")
@@ -63,13 +70,36 @@ def test_a_stored_policy_plays_as_it_did_and_has_values_in_the_tasks_units(name)
 @pytest.mark.filterwarnings("error::UserWarning:jaxrl")
 @pytest.mark.parametrize("name", FIGURES)
 def test_naming_a_stored_run_trains_it_on_as_its_own_release_would(name, tmp_path, monkeypatch):
-    monkeypatch.setattr("jaxrl.cli.train.tune_cpu", lambda config: None)
+    monkeypatch.setattr("jaxrl.cli.train.tune_cpu_for", lambda configs, num_runs: None)
     folder = shutil.copytree(STORED / f"format_1_{name}", tmp_path / "run")
     config = read_run(folder)[0]
     assert main(["train", str(folder), "--eval-episodes", "0"]) == 0
     assert read_csv(folder)["loss"].tolist() == pytest.approx(FIGURES[name]["losses"], 1e-3)
     assert read_run(folder)[0] == config and not list(folder.glob("replaced"))
     assert jaxrl.fit(folder, folder).metrics["step"][-1] == 256
+
+
+def test_a_typed_env_version_is_the_reading_that_it_stood_for():
+    first, second = (jaxrl.load_config({"algorithm": "ppo", "env_version": x}) for x in (1, 2))
+    assert "no_fire" in set(first.env_reading) - set(second.env_reading)
+    assert "unscaled_heads" in second.env_reading
+    with pytest.raises(jaxrl.ConfigError, match="unknown ppo setting 'env_version'"):
+        jaxrl.load_config({"algorithm": "ppo", "env_version": 7})
+
+
+def test_a_users_algorithm_whose_name_is_now_built_in_opens_under_another(tmp_path):
+    config = shutil.copytree(STORED / "format_1_a2c", tmp_path / "run") / "config.toml"
+    config.write_text(config.read_text().replace('"a2c"', '"dqn"'))
+    with pytest.raises(jaxrl.ConfigError, match="'dqn' is built in; name yours 'own_dqn'"):
+        jaxrl.extend.register_algorithm(
+            type("Mine", (jaxrl.a2c.Config,), {"algorithm": "dqn"}), jaxrl.a2c.build
+        )
+    with pytest.raises(jaxrl.ConfigError, match="unknown algorithm 'own_dqn'"):
+        jaxrl.load_policy(config.parent)
+    mine = type("Mine", (jaxrl.a2c.Config,), {"algorithm": "own_dqn"})
+    jaxrl.extend.register_algorithm(mine, jaxrl.a2c.build)
+    assert type(read_run(config.parent)[0]) is mine
+    assert_same(*(jaxrl.load_policy(x).params for x in (config.parent, STORED / "format_1_a2c")))
 
 
 def test_a_changed_default_is_refused_with_the_way_to_go_on(tmp_path):
@@ -102,13 +132,16 @@ def test_a_stored_sweep_takes_another_seed_with_its_members_settings(tmp_path, m
 
 
 @pytest.mark.slow
-def test_a_stored_search_goes_on_with_its_unfinished_trials(tmp_path):
+def test_a_stored_search_goes_on_with_its_unfinished_trials(tmp_path, monkeypatch):
     folder = shutil.copytree(STORED / "format_1_search", tmp_path / "search")
     with np.load(folder / "unfinished.npz") as arrays:
-        assert json.loads(arrays["trials"].item())
+        begun = {x["number"]: x["scores"] for x in json.loads(arrays["trials"].item())}
+    rounds = kill_after(monkeypatch, 99)
     options = {"trials": 4, "seeds": 1, "final_seeds": 0, "rounds": 2, "eval_episodes": 2}
     search = {"learning_rate": "log(1e-3, 1e-1)"}
     found = jaxrl.tune(folder / "base.toml", folder, search, trials_at_once=2, **options)
+    assert rounds[0] == [len(x) for x in begun.values()] and min(rounds[0]) > 0
+    assert not {"unfinished.npz", "checkpoints"} & {x.name for x in folder.iterdir()}
     assert len(found.trials) == 4 and all(np.isfinite(x.score) for x in found.trials)
     base = jaxrl.load_config(STORED / "format_1_search/base.toml")
     assert dataclasses.replace(found.config, learning_rate=base.learning_rate) == base

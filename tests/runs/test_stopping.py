@@ -7,8 +7,8 @@ import pytest
 
 import jaxrl
 from jaxrl.feeds.feed import EpisodeTotals
-from jaxrl.runners.summary import RunningReturn
-from jaxrl.store import checkpoints
+from jaxrl.runs.store import checkpoints
+from jaxrl.training.runners.summary import RunningReturn
 from tests.helpers import Constant, assert_close, small
 from tests.hosted import Probe
 

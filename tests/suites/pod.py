@@ -9,7 +9,7 @@ import jax
 import numpy as np
 
 import jaxrl
-from jaxrl.process import cluster
+from jaxrl.runs.process import cluster
 
 SIZES = {"num_envs": 2, "rollout_length": 4, "total_steps": 16, "num_devices": 2}
 SETTINGS = {

@@ -137,7 +137,7 @@ def test_a_deviation_can_follow_the_observation():
 
 
 def test_an_accelerator_is_told_to_draw_resets_ahead(monkeypatch, recwarn):
-    monkeypatch.setattr("jaxrl.runners.setup.will_use_accelerator", lambda: True)
+    monkeypatch.setattr("jaxrl.training.setup.will_use_accelerator", lambda: True)
     jaxrl.ppo.make_train(small(jaxrl.ppo, resets_per_rollout=1), env=Faller())
     assert not [x for x in recwarn if "resets_per_rollout" in str(x.message)]
     with pytest.warns(UserWarning, match="set resets_per_rollout = 1"):

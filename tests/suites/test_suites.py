@@ -148,7 +148,7 @@ def test_a_joint_mask_never_lets_an_illegal_pair_through():
 
 
 def test_jumanji_is_recorded_with_its_own_renderer():
-    from tests.videos.test_record import random_policy
+    from tests.experiments.videos.test_record import random_policy
 
     env = "jumanji:Snake-v1"
     frames = jaxrl.record(random_policy(env), env, KEY, max_steps=1).frames

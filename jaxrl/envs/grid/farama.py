@@ -11,20 +11,21 @@ import gymnasium
 import numpy as np
 
 from jaxrl.core.errors import missing_extra
-from jaxrl.envs.allowances import Allowances
-from jaxrl.envs.gymnasium_adapter import GymnasiumEnv
+from jaxrl.core.readings import Reading
+from jaxrl.envs.gymnasium.adapter import GymnasiumEnv
 
 
-def make_minigrid_env(
-    name: str, options: Mapping[str, Any], num_workers: int, version: int
-) -> GymnasiumEnv:
-    from jaxrl.envs.grid import cells, world  # Subprocesses import this module, and need no JAX.
+def make_minigrid_env(name: str, options: Mapping[str, Any], num_workers: int) -> GymnasiumEnv:
+    from jaxrl.envs.grid import (
+        cells,
+        world,  # Subprocesses import this module, and need no JAX.
+    )
 
     max_steps, seed = world.maze_options(name, options)
     if importlib.util.find_spec("minigrid") is None:
         raise missing_extra("a minigrid: env", "minigrid")
     build = partial(WholeMaze, name, max_steps, seed)
-    env = GymnasiumEnv(build, {}, num_workers, version, Allowances())
+    env = GymnasiumEnv(build, {}, num_workers, Reading())
     env.spec = cells.maze_spec(*env.spec.observation["grid"].shape[:2])
     env.time_limit = max_steps
     return env

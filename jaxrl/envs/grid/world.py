@@ -7,14 +7,14 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Int, PRNGKeyArray, PyTree
 
-from jaxrl.core.config import MAX_INT32
+from jaxrl.core.config.run import MAX_INT32
+from jaxrl.core.config.settings import checked
 from jaxrl.core.errors import unknown
 from jaxrl.core.records import TimeStep
-from jaxrl.core.settings import checked
 from jaxrl.envs.grid import cells as c
 from jaxrl.envs.grid.cells import cell, colour_of, kind_of, state_of
 from jaxrl.envs.grid.layouts import MAZES
-from jaxrl.kernels.sparse import select, update_rows
+from jaxrl.ops.kernels.sparse import select, update_rows
 from jaxrl.ops.masking import masked
 
 LEFT, RIGHT, FORWARD, PICK_UP, DROP, TOGGLE, DONE = range(7)

@@ -1,0 +1,1 @@
+"""Configs: how a setting is declared, the groups of settings, and their files."""

@@ -1,0 +1,1 @@
+"""envpool's environments, which step on the host in threads of their own."""

@@ -1,0 +1,1 @@
+"""Gymnasium's environments, which step on the host."""

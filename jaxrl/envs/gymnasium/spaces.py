@@ -1,0 +1,71 @@
+"""From Gymnasium's spaces, which envpool shares, to jaxrl's."""
+
+import dataclasses
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from jaxrl.core.errors import ConfigError
+from jaxrl.core.spaces import Box, Discrete, MultiDiscrete, Nested, Spec, narrowed
+from jaxrl.envs.containers import plain_keys
+
+_ARRAYS = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
+_INT32 = np.iinfo(np.int32)
+
+
+def spec_of(observation_space: Any, action_space: Any, is_plain: bool) -> Spec:
+    observation = _converted(partial(_observation, is_plain), observation_space, "observation")
+    action = _converted(partial(_action, is_plain), action_space, "action")
+    return Spec(observation, Nested.of(action))
+
+
+def _converted(convert: Callable[[Any], Any], space: Any, name: str) -> Any:
+    if isinstance(space, spaces.Dict | Mapping):
+        keys = plain_keys(space).items()
+        return {new: _converted(convert, space[key], f"{name}[{key!r}]") for new, key in keys}
+    if isinstance(space, spaces.Tuple):
+        return tuple(_converted(convert, part, f"{name}[{i}]") for i, part in enumerate(space))
+    if not isinstance(space, _ARRAYS):
+        raise ConfigError(
+            f"env's {name} is in the unsupported space {type(space).__name__}, which is not an "
+            "array of one shape; wrap the environment to drop it or turn it into one"
+        )
+    if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+        first = np.float64(space.start)
+        if _exceeds_int32(first, first + getattr(space, "nvec", getattr(space, "n", 0)) - 1):
+            raise ConfigError(
+                f"env's {name} is in {space}, which goes past 32 bits; wrap the environment to "
+                "count from 0, or use a Box"
+            )
+    return convert(space)
+
+
+def _action(is_plain: bool, space: Any) -> Any:
+    if isinstance(space, spaces.Discrete):
+        return Discrete(int(space.n), int(space.start), narrowed(int if is_plain else space.dtype))
+    if isinstance(space, spaces.MultiDiscrete):
+        return MultiDiscrete.of(space.nvec, space.dtype, space.start)
+    if isinstance(space, spaces.MultiBinary):
+        return MultiDiscrete.of(np.full(space.shape, 2), space.dtype)
+    return Box.of_actions(space.shape, space.dtype, space.low, space.high, is_plain)
+
+
+def _observation(is_plain: bool, space: Any) -> Any:
+    if isinstance(space, spaces.Discrete) and (not is_plain or space.start == 0):
+        return Discrete(int(space.n), int(space.start))
+    box = Box.of_observations(space.shape, space.dtype, getattr(space, "high", 255), is_plain)
+    if is_plain:
+        return box
+    if isinstance(space, spaces.MultiDiscrete):
+        return MultiDiscrete.of(space.nvec, space.dtype, space.start)
+    if isinstance(space, spaces.MultiBinary):
+        return dataclasses.replace(box, holds="bits")
+    would_wrap = space.dtype.itemsize == 8 and _exceeds_int32(space.low, space.high)
+    return Box(box.shape) if would_wrap else box
+
+
+def _exceeds_int32(low: Any, high: Any) -> bool:
+    return bool(np.any(low < _INT32.min) or np.any(high > _INT32.max))

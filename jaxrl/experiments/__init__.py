@@ -1,0 +1,1 @@
+"""Many runs: sweeps, searches, their results, figures and videos, and checks beforehand."""

@@ -1,1 +1,0 @@
-"""Runners give an algorithm its environments, its loop and its devices. Internal."""

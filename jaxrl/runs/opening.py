@@ -1,0 +1,78 @@
+"""Opening run folders for a job, and restoring the state that it starts from."""
+
+import contextlib
+import dataclasses
+from pathlib import Path
+
+from jaxrl.core.config.run import RunConfig
+from jaxrl.core.errors import DivergedError
+from jaxrl.core.records import Row
+from jaxrl.networks.policy import Policy
+from jaxrl.runs import buffers
+from jaxrl.runs.inheriting import inherit, inheritance
+from jaxrl.runs.loading import PARAMS, restore_state
+from jaxrl.runs.options import Options
+from jaxrl.runs.process.cluster import Hosts
+from jaxrl.runs.store import checkpoints
+from jaxrl.runs.store.arrays import Arrays, unflatten
+from jaxrl.runs.store.folder import RunInfo
+from jaxrl.runs.store.logs import History
+from jaxrl.runs.store.paths import as_folder
+from jaxrl.runs.store.writer import RunWriter
+from jaxrl.training.groups import Group, Seated
+from jaxrl.training.runners.base import Runner, RunState
+
+
+@dataclasses.dataclass(eq=False)
+class OpenRun:
+    """A run whose folder a job holds: what it starts from, and how it has gone."""
+
+    writer: RunWriter
+    start: Arrays  # a checkpoint, what another run has learned, or nothing
+    history: History = dataclasses.field(init=False)
+    row: Row = dataclasses.field(init=False)  # the log interval so far
+    saved_step: int = 0
+    failure: DivergedError | None = None
+    stopped_with: Policy | None = None  # by a callback
+
+    @property
+    def first_update(self) -> int:
+        return int(self.start.get("state.updates", 0))
+
+
+def open_run(
+    stack: contextlib.ExitStack,
+    folder: Path,
+    config: RunConfig,
+    info: RunInfo,
+    runner: Runner,
+    options: Options,
+    hosts: Hosts,
+) -> OpenRun:
+    """`stack` holds the folder. Only the first host needs to see it."""
+    writer, start = RunWriter(folder, config, options.keep_checkpoints, options.criterion), {}
+
+    def read() -> None:
+        learned = {}
+        if info.init_from is not None and not checkpoints.saved_steps(folder):
+            learned = inheritance(as_folder(info.init_from), config, info, runner.algorithm.actor)
+            unflatten(learned, runner.like.learner.params, PARAMS)  # to check, before any writing
+        start.update(writer.hold(info) or learned)
+
+    stack.enter_context(writer)
+    hosts.on_first(read)
+    return OpenRun(writer, hosts.share(start))
+
+
+def restored(group: Group, runs: list[OpenRun], hosts: Hosts) -> RunState:
+    runner = group.runner
+    state = group.init(
+        [Seated(restore_state(x.start, runner.like)) if x.first_update else None for x in runs]
+    )
+    if (learned := runs[0].start) and not runs[0].first_update:
+        learner = inherit(runner.algorithm, state.learner, learned)
+        # Another copy, since one buffer cannot be donated twice.
+        lagged = unflatten(learned, learner.params, PARAMS) if runner.config.policy_lag else None
+        state = runner.place(state._replace(learner=learner, lagged_params=lagged))
+    writers = [run.writer for run in runs]
+    return state._replace(stored=buffers.refilled(group, state.stored, writers, hosts))

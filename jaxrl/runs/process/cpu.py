@@ -1,0 +1,100 @@
+"""Setting up XLA's CPU backend for a run, before it starts."""
+
+import ctypes
+import os
+import platform
+import warnings
+
+import jax
+from jax._src import distributed, xla_bridge
+
+from jaxrl.core.config.files import ConfigSource
+from jaxrl.core.config.loading import load_config
+from jaxrl.core.config.run import RunConfig
+from jaxrl.core.config.settings import checked
+from jaxrl.core.errors import ConfigError
+from jaxrl.core.machine import usable_cores
+from jaxrl.envs.making import is_on_host
+from jaxrl.ops.kernels.plugins import will_use_accelerator
+
+# Up to this many multiplications per layer and gradient step (512 rows of 64 x 64), handing work
+# to another thread takes longer than doing it.
+_SMALL_LAYER = 2**21
+
+_MOST_DEVICES = 256
+
+_M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
+
+TOO_LATE = (
+    "tune_cpu has no effect, because JAX has already started; restart Python and call it before "
+    "making any array or key, or importing gymnax"
+)
+_TUNED = "JAXRL_TUNED"  # says what a process was tuned for before it started
+applied = os.environ.pop(_TUNED, None)  # what this one has been tuned for
+
+
+def tune_cpu(config: RunConfig | ConfigSource, *, num_runs: int = 1) -> None:
+    """Make JAX's CPU backend fast for `config`, as `jaxrl train` does. Call it before using JAX.
+
+    It allows 512-bit vectors, keeps a small network on one thread, and makes as many CPU devices
+    as `config.num_devices` asks for. With `num_runs`, it makes one per core for `map_runs`. For
+    a host environment, it has the C library keep freed memory for the next update.
+    It lasts for the whole process, and leaves alone whatever you have set yourself. Where JAX
+    will train on a GPU or a TPU, it does nothing.
+    """
+    if try_to_tune(load_config(config), checked("num_runs", num_runs, int, at_least=1)):
+        warnings.warn(TOO_LATE, stacklevel=2)
+
+
+def try_to_tune(settings: RunConfig, num_runs: int) -> dict[str, str]:
+    """If JAX has started otherwise, it returns the variables that a new process would need."""
+    global applied
+    if will_use_accelerator():
+        return {}
+    num_hosts = distributed.global_state.num_processes
+    in_all = settings.num_devices + settings.num_actor_devices
+    num_devices = max(in_all // num_hosts, min(num_runs, usable_cores()))
+    if num_devices > max(_MOST_DEVICES, usable_cores()):
+        raise ConfigError(
+            f"num_devices = {settings.num_devices}, but a CPU stands in for at most "
+            f"{_MOST_DEVICES}; lower it, or use `jaxrl check` to try a job for a pod"
+        )
+    is_mlp = getattr(settings, "network", "") == "mlp"
+    # MinAtar's first layer is native code that one thread runs, which leaves less to share.
+    most = _SMALL_LAYER * (1 + settings.env.endswith("-MinAtar"))
+    is_small = is_mlp and settings.minibatch_size * widest_layer(settings) ** 2 <= most
+    # With one thread, a host environment's actor would wait for the learner.
+    is_small &= not (settings.policy_lag and is_on_host(settings.env))
+
+    plan, flags, wanted = f"{num_devices} {is_small}", os.environ.get("XLA_FLAGS", ""), {}
+    if "xla_cpu_prefer_vector_width" not in flags:
+        wanted["XLA_FLAGS"] = f"{flags} --xla_cpu_prefer_vector_width=512".strip()
+    if is_small and "PJRT_NPROC" not in os.environ:
+        wanted["PJRT_NPROC"] = "1"
+    has_count = "platform_device_count" in flags or jax.config.values["jax_num_cpu_devices"] > 0
+    count = {"JAX_NUM_CPU_DEVICES": str(num_devices)} if num_devices > 1 and not has_count else {}
+
+    if not xla_bridge.backends_are_initialized():
+        applied = plan
+        os.environ.update(wanted)
+        if count:
+            jax.config.update("jax_num_cpu_devices", num_devices)
+    elif applied != plan:
+        return wanted | count | {_TUNED: plan}
+    if is_on_host(settings.env):
+        _keep_freed_memory()
+    return {}
+
+
+def widest_layer(config: RunConfig) -> int:
+    names = ("hidden_sizes", "critic_sizes", "head_sizes")
+    return max((size for name in names for size in getattr(config, name, ())), default=1)
+
+
+def _keep_freed_memory() -> None:
+    """glibc hands large blocks back to the kernel, so every update would fault them in again."""
+    is_set = any(name.startswith(("MALLOC_", "GLIBC_TUNABLES")) for name in os.environ)
+    if platform.libc_ver()[0] == "glibc" and not is_set:
+        # The heaps of further arenas are too small for those blocks.
+        for option, value in ((_M_TRIM_THRESHOLD, 2**30), (_M_MMAP_MAX, 0), (_M_ARENA_MAX, 1)):
+            ctypes.CDLL(None).mallopt(option, value)

@@ -1,0 +1,1 @@
+"""Runners play environments, and give an algorithm what it learns from."""

@@ -1,0 +1,1 @@
+"""The runner of environments that step outside JAX."""
