@@ -1,6 +1,7 @@
 import gc
 import os
 import signal
+from pathlib import Path
 
 import jax
 import pytest
@@ -9,8 +10,11 @@ from hypothesis import settings
 import jaxrl
 from jaxrl.ops.kernels.forms import SWITCH, forced
 
+_MAPS = Path("/proc/self/maps")
+
 jax.config.update("jax_num_cpu_devices", 4)
 jax.config.update("jax_disable_most_optimizations", True)
+jax.config.update("jax_traceback_in_locations_limit", 0)
 if jax.__version_info__ < (0, 11):
     # The tests' time is mostly compiling, which the first two of these each nearly halve.
     os.environ["XLA_FLAGS"] = (
@@ -83,12 +87,13 @@ def _compile_quickly(request, monkeypatch):
 
 @pytest.fixture(autouse=True, scope="session")
 def _own_compilation_cache(tmp_path_factory):
-    """Many tests of `fit` compile the same small programs, so the workers share even those."""
+    """Many tests compile the same small programs, so the workers share them."""
     own = tmp_path_factory.getbasetemp()
     shared = own.parent if "PYTEST_XDIST_WORKER" in os.environ else own
     os.environ["XDG_CACHE_HOME"] = str(shared / "cache")
     os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.2"
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
+    jax.config.update("jax_compilation_cache_dir", str(shared / "programs"))
 
 
 @pytest.fixture
@@ -105,8 +110,9 @@ def compiles():
     jax.monitoring.unregister_event_duration_listener(listen)
 
 
-@pytest.fixture(autouse=True, scope="module")
+@pytest.fixture(autouse=True)
 def _free_compiled_programs():
-    # Every kernel holds memory maps, and Linux allows a process only 65,530 of them.
+    """Every kernel holds memory maps, and Linux allows a process only 65,530 of them."""
     yield
-    jax.clear_caches()
+    if _MAPS.exists() and _MAPS.read_bytes().count(b"\n") > 30_000:
+        jax.clear_caches()

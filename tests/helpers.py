@@ -274,7 +274,7 @@ def member(tree, index):
 def clean_environment():
     is_quick = os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] == "1"
     dropped = {"PJRT_NPROC", "MPLBACKEND"}  # Importing envpool sets the second.
-    dropped |= set() if is_quick else {"XLA_FLAGS"}
+    dropped |= set() if is_quick else {"XLA_FLAGS", "GLIBC_TUNABLES"}
     return {k: v for k, v in os.environ.items() if k not in dropped}
 
 

@@ -100,7 +100,7 @@ def fit(
         code = fingerprints(settings, own)
         info = RunInfo(runner.envs.train.spec, own.names, start, fingerprints=code)
         options = Options(cadence, guarded(callback, runner, own), criterion, progress, keep)
-        run = open_run(stack, folder, settings, info, runner, options, hosts)
+        run = open_run(stack, folder, settings, info, runner, options, hosts, source)
         job = Job(Group(runner, settings), [run], hosts, options)
         if not (job.now.is_over and is_stored):
             hosts.on_first(lambda: (refuse_edited if job.now.is_over else note_edits)(folder, info))

@@ -17,7 +17,6 @@ from jaxrl.runs.store import checkpoints
 from jaxrl.runs.store.arrays import Arrays, unflatten
 from jaxrl.runs.store.folder import RunInfo
 from jaxrl.runs.store.logs import History
-from jaxrl.runs.store.paths import as_folder
 from jaxrl.runs.store.writer import RunWriter
 from jaxrl.training.groups import Group, Seated
 from jaxrl.training.runners.base import Runner, RunState
@@ -48,14 +47,15 @@ def open_run(
     runner: Runner,
     options: Options,
     hosts: Hosts,
+    source: Path | None = None,
 ) -> OpenRun:
-    """`stack` holds the folder. Only the first host needs to see it."""
+    """`stack` holds the folder, which only the first host must see. `source` is `init_from`."""
     writer, start = RunWriter(folder, config, options.keep_checkpoints, options.criterion), {}
 
     def read() -> None:
         learned = {}
-        if info.init_from is not None and not checkpoints.saved_steps(folder):
-            learned = inheritance(as_folder(info.init_from), config, info, runner.algorithm.actor)
+        if source is not None and not checkpoints.saved_steps(folder):
+            learned = inheritance(source, config, info, runner.algorithm.actor)
             unflatten(learned, runner.like.learner.params, PARAMS)  # to check, before any writing
         start.update(writer.hold(info) or learned)
 

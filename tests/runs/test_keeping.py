@@ -128,8 +128,9 @@ def test_a_stored_policy_reads_its_spaces_as_it_was_trained_to(tmp_path):
 
 def test_a_cut_file_in_the_compilation_cache_is_replaced(tmp_path, monkeypatch, recwarn):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
-    least = jax.config.values["jax_persistent_cache_min_compile_time_secs"]
-    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+    ours = {"jax_persistent_cache_min_compile_time_secs": 0, "jax_compilation_cache_dir": None}
+    before = {name: jax.config.values[name] for name in ours}
+    caching._apply(ours)
     sizes = []
     for _ in range(2):
         with caching.compilation_cached():
@@ -137,5 +138,5 @@ def test_a_cut_file_in_the_compilation_cache_is_replaced(tmp_path, monkeypatch, 
         (entry,) = tmp_path.glob("jaxrl/*-cache")
         sizes.append(entry.stat().st_size)
         entry.write_bytes(entry.read_bytes()[:20])
-    jax.config.update("jax_persistent_cache_min_compile_time_secs", least)
+    caching._apply(before)
     assert min(sizes) > 20 and not recwarn

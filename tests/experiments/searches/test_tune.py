@@ -14,7 +14,7 @@ from jaxrl.experiments.searches import studies
 from jaxrl.experiments.searches.outputs import Record, best_first
 from jaxrl.experiments.searches.ranges import Range
 from jaxrl.experiments.searches.trials import Trainer
-from tests.helpers import Constant, assert_close, small
+from tests.helpers import KEY, Constant, assert_close, small
 from tests.hosted import Probe
 
 # Its loss is -entropy_coef * log 2, whatever happens.
@@ -142,9 +142,9 @@ def test_a_population_on_two_devices_trains_the_schedule_that_it_reports(tmp_pat
     config, search = small(jaxrl.a2c, 7, num_devices=2), {"learning_rate": "log(1e-2, 1e-1)"}
     found = jaxrl.tune(config, tmp_path, search, **options, **QUIET)
     changed = next(x for x in found.trials if len(set(x.settings["learning_rate"].values)) > 1)
-    again = dataclasses.replace(found.config, **changed.settings)
-    metrics = jaxrl.a2c.make_train(again)(jax.random.key(0)).metrics
-    assert_close(metrics["entropy"][3:].mean(), changed.score, 1e-4)
+    train = jaxrl.a2c.make_train(dataclasses.replace(found.config, num_logs=1, **changed.settings))
+    last_round = train(KEY, state=train(KEY, until_step=3 * config.steps_per_update).state)
+    assert_close(last_round.metrics["entropy"][0], changed.score, 1e-4)
 
 
 @pytest.mark.slow
@@ -180,7 +180,7 @@ def test_trials_stay_on_all_devices_and_a_host_trial_has_its_own_floats(tmp_path
         search = {"entropy_coef": "log(0.1, 10)"}
         for trial in jaxrl.tune(FLAT, tmp_path / name, search, env=env, **options).trials:
             assert trial.score == pytest.approx(-trial.settings["entropy_coef"] * np.log(2), 1e-2)
-    assert places == [2] * 8 + [1] * 8
+    assert places == [4] * 8 + [1] * 8
 
 
 @pytest.fixture
