@@ -8,8 +8,6 @@ validation:
   omitted_files: warn
 markdown_extensions:
   - pymdownx.superfences
-  - pymdownx.snippets:
-      check_paths: true
 plugins:
   - search
   - mkdocstrings:
@@ -32,20 +30,17 @@ nav:
       - Run, stop and resume: runs.md
       - Choose an environment: environments.md
       - Train robots, Craftax and Jumanji: suites.md
-      - Sweep seeds and settings: sweeps.md
-      - Tune: tuning.md
+      - Sweep and search: sweeps.md
       - Make tables and plots: comparing.md
-      - Use a GPU or a TPU: accelerators.md
-      - Use several devices and hosts: scaling.md
+      - Use accelerators and several hosts: accelerators.md
       - Export a policy: export.md
       - Record a policy: recording.md
       - Come from another library: migrating.md
   - Your own code:
+      - Overview: extending.md
       - An algorithm: own-algorithm.md
       - A network or an optimiser: own-network.md
       - An environment: own-environment.md
-      - On the command line: extending.md
-      - Whole examples: examples.md
   - Background:
       - Concepts: concepts.md
       - Spaces: spaces.md

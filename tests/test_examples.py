@@ -11,8 +11,9 @@ from tests.helpers import clean_environment, python
 from tests.runs.folders import read_csv
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
-# A random policy scores about 22 on CartPole, and the knapsack's best is 12.
+# A random policy scores about 22 on CartPole, and the knapsack's best is 12. The robot's is 60.
 LEAST = {"own_environment": 12, "own_network": 60, "new_algorithm": 100, "sweep": 300}
+LEAST |= {"own_robot": 35}
 
 
 def score(printed):
@@ -79,5 +80,6 @@ def test_the_notebook_runs_in_a_kernel_and_shows_a_bar_and_a_figure(tmp_path):
                 reply = kernel.execute_interactive(code, timeout=300, output_hook=shown.append)
                 assert reply["content"]["status"] == "ok", reply["content"]
     kinds = {kind for message in shown for kind in message["content"].get("data", ())}
-    assert {"text/html", "image/png"} <= kinds
-    assert score("".join(message["content"].get("text", "") for message in shown)) >= 100
+    printed = "".join(message["content"].get("text", "") for message in shown)
+    assert "image/png" in kinds and "█" in printed
+    assert score(printed) >= 100

@@ -16,6 +16,7 @@ from jaxrl.core.config.parts import (
 from jaxrl.core.config.run import RunConfig
 from jaxrl.core.config.settings import Role, setting
 from jaxrl.core.errors import ConfigError
+from jaxrl.core.readings import Reading
 from jaxrl.core.records import Context, TimeStep, Total
 from jaxrl.core.spaces import Box, Codes, Discrete, Spec, flattened
 from jaxrl.envs.batched import Env
@@ -54,6 +55,7 @@ __all__ = [
     "descent", "Descent", "minibatches", "Minibatches", "unroll", "Critics", "CriticState",
     # Networks and environments
     "register_network", "register_suite", "Env", "TimeStep", "Spec", "Box", "Codes", "Discrete",
+    "Reading",
     # Forms that are fast on every device
     "flattened", "sibling_key", "take_rows", "update_if", "when",
     # An actor-critic as one loss

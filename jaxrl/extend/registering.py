@@ -32,7 +32,8 @@ def register_algorithm(
             f'{config_class.__name__} needs a name; add algorithm = "mine", with no type annotation'
         )
     _function(build, f"algorithm {name!r}")
-    is_built_in = config_class.__module__.split(".")[:2] == ["jaxrl", name]
+    is_ours = config_class.__module__.split(".")[:2] == ["jaxrl", name]
+    is_built_in = is_ours and "_build" not in vars(config_class)  # and not registered again
     if not is_built_in:
         ALGORITHMS.add(name, config_class)
     config_class._build, config_class._is_built_in = build, is_built_in  # type: ignore[assignment, method-assign]

@@ -189,7 +189,7 @@ def test_amigo_has_the_published_settings(preset, steps):
 
 
 def test_salina_has_the_published_settings():
-    config = jaxrl.load_config("a2c/salina")
+    config = jaxrl.load_config("a2c/salina_published")
     published = {
         "env_options": {"max_steps_in_episode": 100},
         "hidden_sizes": (32,),

@@ -14,7 +14,6 @@ from jaxrl import extend, feeds
 from jaxrl.cli import main
 from jaxrl.core.config.files import presets
 from jaxrl.core.config.loading import to_toml
-from jaxrl.core.records import UserObjects
 from jaxrl.training.inert import refuse_inert
 from tests.extend import lab
 from tests.helpers import KEY, runner_of
@@ -207,4 +206,5 @@ def test_no_preset_has_a_setting_with_no_effect(preset):
     config = jaxrl.load_config(preset)
     if preset == "ppo/playground_go1":  # whose robot would have to be downloaded
         config = dataclasses.replace(config, env="playground:CartpoleBalance", env_options={})
-    refuse_inert(runner_of(config._inheriting(())), UserObjects())
+    runner = runner_of(config._inheriting(()))
+    refuse_inert(runner.config, runner.algorithm.actor, ())
