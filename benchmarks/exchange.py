@@ -1,6 +1,12 @@
 """Count what one update exchanges between devices, and predict the efficiency of a TPU v4 pod.
 
-docs/benchmarks.md has the model. The counts are read from the learner's program; nothing runs.
+The counts are read from the learner's program; nothing runs. Efficiency is computing divided by
+computing and exchanging, when each chip has the preset's whole batch. The link figures are from
+*How to Scale Your Model* (Austin et al., 2025).
+
+- A chip computes at a tenth of its peak, which is a guess for such small layers.
+- Each all-reduce sends twice its bytes over three links, and crosses the slice twice.
+- Acting and stepping are left out. They exchange nothing, so a whole run scales better.
 """
 
 import argparse

@@ -30,11 +30,10 @@ def test_the_median_seed_reaches_its_target(preset, seeds, target):
 
 @pytest.mark.slow
 @pytest.mark.optimized
-def test_salina_reaches_95():
-    # Its constant learning rate lets a run fall again, so the last policy's score is partly luck.
+def test_salina_reaches_95_and_stays_solved():
     train = jaxrl.map_runs(jaxrl.a2c.make_train("a2c/salina"))
     curves = train(jax.vmap(jax.random.key)(np.arange(8))).metrics["episode_return"]
-    assert np.median(curves.max(1)) >= 95
+    assert np.median(curves.max(1)) >= 95 and curves[:, -5:].mean(1).min() >= 90
 
 
 @pytest.mark.slow
