@@ -9,6 +9,7 @@ from hypothesis import settings
 
 import jaxrl
 from jaxrl.ops.kernels.forms import SWITCH, forced
+from jaxrl.training import caching
 
 _MAPS = Path("/proc/self/maps")
 
@@ -114,5 +115,6 @@ def compiles():
 def _free_compiled_programs():
     """Every kernel holds memory maps, and Linux allows a process only 65,530 of them."""
     yield
+    caching._kept.clear()  # The next test may patch what those were built from.
     if _MAPS.exists() and _MAPS.read_bytes().count(b"\n") > 30_000:
         jax.clear_caches()

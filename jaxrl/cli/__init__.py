@@ -97,7 +97,7 @@ def _has_lost_its_reader() -> bool:
 
 
 def run() -> NoReturn:
-    """`main` as a whole process, which does not wait at its exit for what may never come."""
+    """`main` as a whole process. After a failure it exits at once, since a peer may be gone."""
     if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
         signal.signal(signal.SIGINT, exit_at_once)  # A job takes over once it has work to save.
     warnings.formatwarning = lambda message, *_, **__: f"jaxrl: warning: {message}\n"

@@ -67,7 +67,7 @@ class _Digests:
         if depth and id(x) not in self._seen:
             self._seen[id(x)] = (x, "")
             parts = [type(x).__name__]
-            with contextlib.suppress(Exception):  # No object's oddity is a reason not to train.
+            with contextlib.suppress(Exception):  # An unreadable object must not stop a run.
                 parts = [self.of(part, depth - 1) for part in _parts(x)]
             text = repr(sorted(parts) if isinstance(x, set | frozenset) else parts)
             self._seen[id(x)] = (x, hashlib.sha256(text.encode()).hexdigest())

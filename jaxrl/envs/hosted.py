@@ -109,7 +109,7 @@ class HostEnv(abc.ABC):
 
 
 def refuse_tracing(name: str, *arguments: Any) -> None:
-    # The new array finds a jit around a call whose own arguments are all concrete.
+    # Within a jit, even a new array is traced. That shows one whose arguments are all concrete.
     if any(isinstance(x, jax.core.Tracer) for x in jax.tree.leaves((arguments, jnp.asarray(0)))):
         raise ConfigError(
             f"{name} cannot be traced by jit, vmap or pmap on this env: envpool and Gymnasium "

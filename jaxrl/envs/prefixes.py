@@ -24,7 +24,7 @@ def suite_named(prefix: str) -> Suite | None:
 
 def suite_of(env: Any) -> Suite | None:
     """The one whose library `env`'s class comes from."""
-    if hasattr(env, "metadata"):  # Their wrappers for Gymnasium have this, and are Gymnasium's.
+    if hasattr(env, "metadata"):  # It is in a wrapper that makes it a Gymnasium environment.
         return None
     libraries = {base.__module__.partition(".")[0] for base in type(env).__mro__}
     return next((_shipped(prefix) for prefix, x in LIBRARIES.items() if x in libraries), None)
@@ -33,6 +33,6 @@ def suite_of(env: Any) -> Suite | None:
 def _shipped(prefix: str) -> Suite:
     if importlib.util.find_spec(LIBRARIES[prefix]) is None:
         raise missing_extra(f"env prefix {prefix!r}", prefix)
-    with jax.core.eval_context():  # They make arrays as they load, perhaps inside a user's `jit`.
+    with jax.core.eval_context():  # A suite makes arrays as it loads, perhaps in a user's `jit`.
         module = importlib.import_module(f"jaxrl.suites.{prefix}")
     return Suite(module.make, False, module.names)

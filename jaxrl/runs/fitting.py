@@ -19,13 +19,13 @@ from jaxrl.runs.callbacks import check_logged, checked_callback, guarded
 from jaxrl.runs.job import Job
 from jaxrl.runs.opening import open_run
 from jaxrl.runs.options import Cadence, Options
-from jaxrl.runs.process.caching import compilation_cached
 from jaxrl.runs.process.cluster import Hosts, naming_the_lost
 from jaxrl.runs.process.signals import StopRequest
 from jaxrl.runs.store.folder import RunInfo, read_info, stored_config
 from jaxrl.runs.store.outcomes import Outcome, write_outcome
 from jaxrl.runs.store.paths import as_folder
 from jaxrl.runs.store.resuming import has_progress, note_edits, refuse_edited
+from jaxrl.training.caching import compilation_cached
 from jaxrl.training.groups import Group
 from jaxrl.training.setup import prepare
 
@@ -106,7 +106,7 @@ def fit(
             hosts.on_first(lambda: (refuse_edited if job.now.is_over else note_edits)(folder, info))
         title = f"{settings.algorithm} {settings.env if env is None else 'on your env'}"
         job.run(stop, title)
-        if hosts.is_first and not job.live:  # Its logs alone would look like a killed run's.
+        if hosts.is_first and not job.live:  # Mark it, or it would look like a killed run.
             write_outcome(folder, {}, Outcome(diverged_at=getattr(run.failure, "step", None)))
         if run.failure is not None:
             raise run.failure
@@ -118,6 +118,6 @@ def fit(
 
 
 def _has_inherited(folder: Path) -> bool:
-    with contextlib.suppress(ConfigError, OSError):  # Claiming it says what is wrong with it.
+    with contextlib.suppress(ConfigError, OSError):  # `open_run` reports a damaged folder.
         return has_progress(folder) and read_info(folder).init_from is not None
     return False

@@ -90,7 +90,7 @@ class Job:
     def _train(self, stop: StopRequest, bar: Progress) -> None:
         # A step or an update on the host can take minutes. Other hosts would wait for it for ever.
         may_abandon = self._is_on_host and self.hosts.count == 1
-        may_abandon &= self.now.state.stored is None  # An update that is cut short would lose it.
+        may_abandon &= self.now.state.stored is None  # A cut update would lose the buffer.
 
         def advance(state: RunState, count: int, is_new: bool, until: Until) -> Advanced:
             with stop.abandoning(may_abandon):
@@ -106,7 +106,7 @@ class Job:
             eval_step, due = cadence.next_evaluation(self.now), cadence.next_checkpoint(self.now)
             logging = self._take(now := next(chunks))
             if now.failure is not None:
-                if stop.number and self.hosts.count == 1:  # It has caused the failure.
+                if stop.number and self.hosts.count == 1:  # The signal caused the failure.
                     return
                 raise now.failure
             self._give_up({self.runs[index]: error for index, error in now.diverged.items()})
@@ -203,7 +203,7 @@ class Job:
                         run.writer.check(wait=True)
 
     def _save_alone(self) -> None:
-        """To the end, and without the other hosts, which have nothing of a host runner's state."""
+        """Save, and wait for it. The first host has all of a host runner's state."""
         if self.hosts.is_first:
             self._save(self.live, Hosts(1))
             self._wait()

@@ -9,9 +9,9 @@ from jaxrl.core.config.run import RunConfig
 from jaxrl.core.errors import ConfigError
 from jaxrl.core.records import UserObjects
 from jaxrl.runs.loading import load_policy
-from jaxrl.runs.process.caching import compilation_cached
 from jaxrl.runs.store.folder import read_run
 from jaxrl.training import evaluation
+from jaxrl.training.caching import compilation_cached
 
 Envs = dict[str, tuple[Any, Mapping[str, Any]]]  # with their options, by their metrics' prefix
 

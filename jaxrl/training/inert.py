@@ -25,7 +25,7 @@ def refuse_inert(
     if "network" not in varied:
         reasons = _given_network(reasons, config, getattr(actor, "network", None))
     for part in own:
-        # An env's name still tells runs apart, unless it is varied.
+        # Beside the user's own env, the setting `env` may still name the run.
         replaced = (
             with_role(type(config), _REPLACED[part]) if part in _REPLACED else {part} & {*varied}
         )

@@ -23,6 +23,7 @@ from jaxrl.core.fingerprints import fingerprint
 from jaxrl.core.records import Result, UserObjects, to_columns
 from jaxrl.core.trees import copied, first_difference
 from jaxrl.envs.hosted import refuse_tracing
+from jaxrl.training.caching import compilation_cached, remembered
 from jaxrl.training.driver import Driver
 from jaxrl.training.groups import Group
 from jaxrl.training.inert import refuse_inert
@@ -68,9 +69,11 @@ class MakeTrain:
         settings = _as_config(self._config_class, config)
         if "stop_at_return" in settings._typed:
             raise ConfigError("stop_at_return acts only under fit; use that, or leave it out")
-        return _following(
-            own, lambda: build_train(prepare(settings, own, axis_name), own, axis_name)
-        )
+
+        def build() -> Train:
+            return build_train(prepare(settings, own, axis_name), own, axis_name)
+
+        return _following(own, build) if own.names else remembered(settings, axis_name, build)
 
 
 def _following(own: UserObjects, build: Callable[[], Train]) -> Train:
@@ -86,7 +89,7 @@ def _following(own: UserObjects, build: Callable[[], Train]) -> Train:
         if fingerprint(own.compiled_envs) != seen:
             latest = build()
         result = latest(key, **options)
-        seen = fingerprint(own.compiled_envs)  # Tracing may have filled a cache of theirs.
+        seen = fingerprint(own.compiled_envs)  # Tracing may have filled the env's own caches.
         return result
 
     return train
@@ -104,6 +107,7 @@ def build_train(runner: Runner, own: UserObjects, axis_name: str | None = None) 
         mapped = mapped.varied(floats)
         return mapped.train(key, _to_go_on_from(state, mapped, key), until_step)
 
+    @compilation_cached()
     def train(
         key: PRNGKeyArray, *, state: Any = None, until_step: Any = None, **hyperparameters: Any
     ) -> Result:

@@ -8,9 +8,9 @@ import jax
 import pytest
 
 import jaxrl
-from jaxrl.runs.process import caching
 from jaxrl.runs.store import checkpoints
 from jaxrl.runs.store.folder import read_run
+from jaxrl.training import caching
 from tests.envs.toys import Reread, toy
 from tests.helpers import KEY, STORED, assert_same, small
 from tests.runs.folders import contents, read_csv

@@ -10,7 +10,7 @@ from jaxrl.core.errors import ConfigError
 REACH = 100.0  # of the atoms that follow the rewards, in the rewards' unit
 
 _MOST_ATOMS = 1024
-_OF_EPSILON = {"at_most": 1, "takes_schedule": False}  # Together they are one already.
+_OF_EPSILON = {"at_most": 1, "takes_schedule": False}  # Together they are a schedule.
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -30,7 +30,7 @@ _LEAST_BYTES_PER_ENV = 4_000
 _PRIVILEGED = {"mujoco.playground": "privileged_state", "mujoco.mjlab": "critic"}
 
 _FIRE = 1
-# The games in whose own set of actions that number means something else.
+# In these games, that action is not FIRE.
 _WITHOUT_FIRE = {
     *("asterix", "backgammon", "crazy_climber", "freeway", "frogger", "journey_escape"),
     *("koolaid", "kung_fu_master", "lost_luggage", "ms_pacman", "pacman", "skiing"),

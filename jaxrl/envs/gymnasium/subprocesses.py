@@ -95,7 +95,7 @@ class SubprocessGroup:
 
     def _ask(self, requests: list[Any]) -> list[Any]:
         for (_, pipe), request in zip(self._workers, requests, strict=True):
-            with contextlib.suppress(OSError):  # Waiting for its answer says why.
+            with contextlib.suppress(OSError):  # Reading its answer will report the cause.
                 pipe.send(request)
         return [_answer(*worker) for worker in self._workers]
 

@@ -65,7 +65,7 @@ def plot(
     whole = results.whole_labels() if aggregate or profile or improvement else []
     whole = [label for label in whole if label in labels]
     if profile or improvement:
-        results.scores(labels[0])  # Runs that have none are refused before a figure is open.
+        results.scores(labels[0])  # Refuse runs with no score before opening a figure.
     if improvement and len(whole) < 2:
         raise ConfigError("improvement compares curves that have every env; give it at least two")
 

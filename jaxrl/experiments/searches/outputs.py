@@ -114,7 +114,7 @@ def draw_trials(file: Path, records: list[Record], ranges: dict[str, Range], lab
             panel.set(
                 xlabel=plain(name), ylabel=label, xscale="log" if tried.kind == "log" else "linear"
             )
-            if tried.kind == "log":  # The usual labels are mathematical text, which is off.
+            if tried.kind == "log":  # The usual labels need mathtext, which is turned off.
                 panel.xaxis.set(major_formatter="{x:g}", minor_formatter="")
                 panel.set_xlim(tried.values[0] / 1.3, tried.values[1] * 1.3)
             if tried.kind == "list":

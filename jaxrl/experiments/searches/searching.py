@@ -30,9 +30,9 @@ from jaxrl.experiments.sweeps.grid import changed
 from jaxrl.experiments.sweeps.outputs import Sweep
 from jaxrl.experiments.sweeps.sweeping import sweep
 from jaxrl.ops.kernels.sizes import runs_at_once
-from jaxrl.runs.process.caching import compilation_cached
 from jaxrl.runs.store.folder import hold
 from jaxrl.runs.store.paths import as_folder, is_local, write_whole
+from jaxrl.training.caching import compilation_cached
 from jaxrl.training.evaluation import MOST_EPISODES
 
 _MOST_TRIALS, _MOST_SEEDS, _MOST_ROUNDS = 100_000, 1024, 1000

@@ -24,12 +24,12 @@ from jaxrl.experiments.sweeps.outputs import Member, Sweep, ranked, write_table
 from jaxrl.runs.callbacks import check_logged, checked_callback, guarded
 from jaxrl.runs.job import Job
 from jaxrl.runs.options import Cadence, Options
-from jaxrl.runs.process.caching import compilation_cached
 from jaxrl.runs.process.signals import StopRequest
 from jaxrl.runs.store.folder import RunInfo, hold, read_json
 from jaxrl.runs.store.outcomes import Outcome, read_outcome, write_outcome
 from jaxrl.runs.store.paths import as_folder, write_whole
 from jaxrl.runs.store.resuming import claim, has_progress, note_edits, refuse_edited
+from jaxrl.training.caching import compilation_cached
 from jaxrl.training.setup import prepare
 
 FORMAT_VERSION = 1

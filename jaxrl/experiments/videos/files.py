@@ -32,7 +32,7 @@ def _gif(buffer: io.BytesIO, pictures: Iterator[np.ndarray], fps: int) -> None:
     from PIL import Image
 
     images = (Image.fromarray(x).quantize(method=Image.Quantize.FASTOCTREE) for x in pictures)
-    delay = 10 * max(2, round(100 / fps))  # Browsers slow a shorter one down.
+    delay = 10 * max(2, round(100 / fps))  # Browsers slow down a frame that is shorter.
     next(images).save(buffer, "GIF", save_all=True, append_images=images, duration=delay, loop=0)
 
 

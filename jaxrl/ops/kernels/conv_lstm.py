@@ -20,7 +20,7 @@ from jaxrl.ops.kernels.images import by_products, by_xla
 State = tuple[Float[Array, "B H W C"], Float[Array, "B H W C"]]  # cell and output
 Convolution = Callable[[Array], Callable[[Array], Array]]  # from a kernel
 
-_LEAST_CHANNELS = 64  # Below, the transforms cost more than they save.
+_LEAST_CHANNELS = 64  # With fewer, the transforms cost more than they save.
 
 # From polynomials at 0, 1, -1, 2, -2 and infinity.
 _POINTS = np.array([0, 1, -1, 2, -2])

@@ -10,7 +10,7 @@ from jaxrl.ops.kernels.forms import by_platform, forced, is_for_cpu
 from jaxrl.ops.kernels.images import Layer
 from jaxrl.ops.kernels.native import building, primitives
 
-_LEAST_BITS = 128  # Fewer gain too little to be worth a compiler.
+_LEAST_BITS = 128  # With fewer, the gain is not worth needing a compiler.
 
 
 def convolve(

@@ -11,7 +11,7 @@ from jaxrl.ops.kernels.forms import is_for_cpu
 # A constant, and not a share of the device's memory, so that a run rounds alike on every card.
 _MOST_ACTIVATION_BYTES = 4 * 2**30
 
-# Each call first transforms its weights.
+# A native layer transforms its weights on each call, so it is given many frames.
 _NATIVE_FRAMES = {"nature_cnn": 128, "nature_convolutions": 128, "impala_cnn": 32}
 _FRAMES_IN_CACHE = {"nature_cnn": 64, "nature_convolutions": 64, "impala_cnn": 8, "maze_cnn": 200}
 _ATTENTION_FRAMES = 32  # at the published width

@@ -34,7 +34,7 @@ def _hash(key: Array, counter: Array) -> tuple[Array, Array]:
     x, y = words[0], lax.add(counter, words[1])
     for group in range(1, 6):
         for bits in _ROTATIONS[(group - 1) % 2]:
-            # lax, because tracing this with jax.numpy's operators takes several times as long.
+            # With jax.numpy's operators in place of lax, tracing takes several times as long.
             left, right = np.uint32(bits), np.uint32(32 - bits)
             x = lax.add(x, y)
             y = lax.bitwise_xor(

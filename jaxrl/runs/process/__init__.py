@@ -1,1 +1,1 @@
-"""The process around a run: its signals, its peers, its CPU and its compilation cache."""
+"""The process around a run: its signals, its peers and its CPU."""

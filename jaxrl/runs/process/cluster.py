@@ -46,7 +46,7 @@ def join(coordinator: str | None, num_processes: int | None, process_id: int | N
         options["cluster_detection_method"] = "deactivate"
         if _is_loopback(host):
             options["coordinator_bind_address"] = coordinator
-    # That service would swallow a SIGTERM that comes before `fit` is ready for one.
+    # JAX's preemption service would swallow a SIGTERM that comes before `fit` is ready for one.
     jax.config.update("jax_enable_preemption_service", False)
     try:
         jax.distributed.initialize(
@@ -122,14 +122,14 @@ class Hosts:
         self.is_first = self.count == 1 or jax.process_index() == 0
 
     def exchange(self, value: T) -> list[T]:
-        """Each host's `value`, which is a little plain data."""
+        """Each host's `value`, which must fit in 2 KiB of JSON."""
         if self.count == 1:
             return [value]
         message = np.frombuffer(json.dumps(value).encode().ljust(_MESSAGE_BYTES), np.uint8)
         return [json.loads(row.tobytes()) for row in multihost_utils.process_allgather(message)]
 
     def on_first(self, function: Callable[[], T]) -> T:
-        """Call `function` on the first host. All get its little plain result, or its error."""
+        """Call `function` on the first host. Every host gets its error, or its result as JSON."""
         return self._all(function if self.is_first else lambda: None, sends=True)
 
     def on_each(self, function: Callable[[], T]) -> T:

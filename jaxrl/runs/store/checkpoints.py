@@ -52,9 +52,9 @@ def best_step(steps: list[int], arrays: Arrays) -> int:
 
 
 def kept_for_good(folder: Path, latest: Arrays, keep: int, criterion: Criterion | None) -> Arrays:
-    """Entries for each new checkpoint, by which none is removed that an earlier job meant to keep.
+    """Entries for each new checkpoint, so that it keeps those that an earlier job meant to keep.
 
-    `latest` is the one that the job starts from. It need not say anything of `keep`.
+    `latest` is the checkpoint that the job starts from, which may lack these entries.
     """
     steps, kept = saved_steps(folder), latest.get(_KEPT, np.zeros(0, np.int64))
     if latest and keep < latest.get(_KEEP, keep + len(_surplus(steps, latest, keep))):

@@ -53,7 +53,7 @@ def refuse_edited(folder: Path, info: RunInfo) -> None:
 
 
 def note_edits(folder: Path, info: RunInfo) -> None:
-    """For a run that goes on. It keeps each fingerprint that it has had, so it equals no other."""
+    """For a run that goes on. It keeps its earlier fingerprints, to show that its code changed."""
     config, stored = read_run(folder)
     if edited := _edited(stored, info):
         both = {name: f"{stored.fingerprints[name]}+{info.fingerprints[name]}" for name in edited}

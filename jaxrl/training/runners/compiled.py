@@ -63,7 +63,7 @@ class CompiledRunner(base.Runner):
             state = compiled(state, np.int32(count), np.bool_(is_new), until, floats)
             if not state.diverged_at:
                 return Advanced(state, {})
-            # Testing each update before keeping it would slow every run. Repeating a few does not.
+            # Go back and repeat the good updates. Checking each one first would slow every run.
             if state.stored is not None:
                 before = before._replace(stored=state.stored)
             elif good := int(state.diverged_at) - int(before.updates) - 1:
@@ -87,7 +87,7 @@ class CompiledRunner(base.Runner):
         def goes_on(loop: tuple[Array, RunState, Any], count: int) -> Array:
             done, state, _ = loop
             is_due = done + count <= updates
-            if until is None:  # which under vmap is one test for all runs
+            if until is None:  # Under vmap, one test then serves all runs.
                 return is_due
             if count > 1:  # No one can tell in advance which update will reach these.
                 is_due &= (until.episodes == NEVER) & jnp.isinf(until.running_return)

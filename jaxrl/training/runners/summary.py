@@ -40,7 +40,7 @@ class RunningReturn(NamedTuple):
             return self.gain / (1 - np.float32(_KEPT) ** self.episodes.astype(np.float32))
 
     def has_reached(self, threshold: Any, num_envs: int) -> Array:
-        """Not by the first few episodes to end, which are short."""
+        """The first few episodes to end are the short ones, so they are not enough."""
         is_settled, value = self.episodes >= max(_LEAST_EPISODES, num_envs), self.value
         is_reached = value + _ROUNDING * abs(value) >= threshold
         return is_settled & is_reached & (threshold < np.inf)  # which is off

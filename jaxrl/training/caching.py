@@ -1,18 +1,46 @@
-"""JAX's persistent compilation cache, so that a resumed run need not compile again."""
+"""Not compiling twice: in this process by keeping functions, and in the next by JAX's cache."""
 
 import contextlib
 import re
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 import jax
 from jax.experimental.compilation_cache import compilation_cache
 
+from jaxrl.core.config.loading import config_class, to_toml
+from jaxrl.core.config.run import RunConfig
+from jaxrl.core.errors import ConfigError
 from jaxrl.core.machine import cache_folder
+from jaxrl.core.registry import NETWORKS, SUITES
+from jaxrl.ops.kernels.forms import forced
 
-_MOST_BYTES = 2**31
+_MOST_BYTES, _MOST_KEPT = 2**31, 8
+
+_kept: dict[Any, Any] = {}  # with the latest last
+
+
+def remembered(config: RunConfig, axis_name: str | None, build: Callable[[], Any]) -> Any:
+    """What `build` gave for this config with any seed, so that a cell can be run again at once.
+
+    A user's code may have changed since then, so only a config that is all built in is remembered.
+    """
+    prefixes = {name.partition(":")[0] for name in (config.env, config.test_env)}
+    has_own_env = prefixes & {"gymnasium", *SUITES.added}
+    is_ours = config._is_built_in and type(config) is config_class(config.algorithm)
+    if has_own_env or not is_ours or getattr(config, "network", "") in NETWORKS.added:
+        return build()
+    try:
+        settings = to_toml(config, without=["seed"]), *(x for x in config._typed if x != "seed")
+    except ConfigError:  # An option is an object.
+        return build()
+    key = (type(config), settings, axis_name, forced.value, jax.config.values["jax_enable_x64"])
+    _kept[key] = found = _kept.pop(key, None) or build()
+    if len(_kept) > _MOST_KEPT:
+        del _kept[next(iter(_kept))]
+    return found
 
 
 @contextlib.contextmanager
