@@ -10,6 +10,7 @@ from hypothesis import settings
 import jaxrl
 from jaxrl.ops.kernels.forms import SWITCH, forced
 from jaxrl.training import caching
+from tests.quickly import draw_natively
 
 _MAPS = Path("/proc/self/maps")
 
@@ -35,6 +36,11 @@ settings.load_profile("seeded")
 
 def pytest_addoption(parser):
     parser.addoption("--slow", action="store_true", help="add the tests that are marked slow")
+
+
+def pytest_configure(config):
+    if config.option.markexpr != "accelerator":  # That machine may have no compiler.
+        draw_natively()
 
 
 def pytest_collection_modifyitems(config, items):

@@ -12,6 +12,7 @@ import jaxrl
 from jaxrl.runs import job
 from jaxrl.runs.process import cluster
 from tests.hosted import Probe
+from tests.quickly import draw_natively
 
 SHARED = {
     "total_steps": 4 * 8 * 24,
@@ -79,4 +80,5 @@ def main(coordinator, index, folder):
 
 
 if __name__ == "__main__":
+    draw_natively()
     main(sys.argv[1], int(sys.argv[2]), Path(sys.argv[3]))

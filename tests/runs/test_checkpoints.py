@@ -111,9 +111,9 @@ def test_a_write_that_a_failure_abandons_is_not_logged(library, is_logged, caplo
         await asyncio.sleep(0)
 
     write.__code__ = write.__code__.replace(co_filename=f"{library}/handlers.py")
-    orbax_use.load_orbax()
-    asyncio.run(abandon())
-    gc.collect()
+    with orbax_use.open_checkpointer():
+        asyncio.run(abandon())
+        gc.collect()
     assert ("never retrieved" in caplog.text) == is_logged
 
 

@@ -10,6 +10,7 @@ import numpy as np
 
 import jaxrl
 from jaxrl.runs.process import cluster
+from tests.quickly import draw_natively
 
 SIZES = {"num_envs": 2, "rollout_length": 4, "total_steps": 16, "num_devices": 2}
 SETTINGS = {
@@ -55,4 +56,5 @@ def main(coordinator, index, folder):
 
 
 if __name__ == "__main__":
+    draw_natively()
     main(sys.argv[1], int(sys.argv[2]), Path(sys.argv[3]))

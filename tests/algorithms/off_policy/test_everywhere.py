@@ -91,8 +91,7 @@ def test_the_members_of_a_sweep_get_their_own_buffers_back(tmp_path, monkeypatch
 
 def test_the_memory_to_save_a_buffer_or_to_search_is_counted_first(tmp_path, monkeypatch):
     config = jaxrl.dqn.Config(buffer_size=10**7, total_steps=10**7)  # of 300 MB
-    for module in ("runners.memory", "searches.trials"):
-        monkeypatch.setattr(f"jaxrl.{module}.usable_memory", lambda: 400 * 10**6)
+    monkeypatch.setattr("jaxrl.training.memory.usable_memory", lambda: 400 * 10**6)
     with pytest.raises(jaxrl.ConfigError, match=r"while it saves.*checkpoint_buffer = false"):
         jaxrl.fit(config, tmp_path / "run")
     config = dataclasses.replace(config, buffer_size=10**6)
