@@ -109,19 +109,19 @@ def test_actions_are_clipped_and_shaped():
 
 
 @pytest.mark.parametrize(
-    ("name", "version", "is_task"),
+    ("name", "reading", "is_task"),
     [
-        *((name, 2, True) for name in ("DiscountingChain-bsuite", "Freeway-MinAtar")),
+        *((name, (), True) for name in ("DiscountingChain-bsuite", "Freeway-MinAtar")),
         *(
-            (f"{name}-misc", 2, True)
+            (f"{name}-misc", (), True)
             for name in ("BernoulliBandit", "GaussianBandit", "PointRobot")
         ),
-        ("PointRobot-misc", 1, False),
-        ("Pendulum-v1", 2, False),
+        ("PointRobot-misc", ["no_horizons"], False),
+        ("Pendulum-v1", (), False),
     ],
 )
-def test_a_horizon_that_is_part_of_the_task_terminates(name, version, is_task):
-    env = make_env(name, {"max_steps_in_episode": 1}, 0, version)
+def test_a_horizon_that_is_part_of_the_task_terminates(name, reading, is_task):
+    env = make_env(name, {"max_steps_in_episode": 1}, 0, reading)
     action = jnp.zeros((1, *env.spec.action.shape), env.spec.action.dtype)
     _, now = jax.jit(lambda keys: env.step(env.reset(keys)[0], np.zeros(1, bool), action, keys))(
         KEY[None]

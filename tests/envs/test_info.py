@@ -71,3 +71,15 @@ def test_envpools_numbers_reach_the_files_and_the_commands(tmp_path, capsys):
 def test_a_key_that_never_appears_is_refused_before_compiling(env, name, known):
     with pytest.raises(jaxrl.ConfigError, match=f"log_info has '{name}'.* are: {known}; name one"):
         jaxrl.a2c.make_train(small(jaxrl.a2c, log_info=[name]), env=env)
+
+
+class Forgetful(TellingOnHost):
+    def step(self, action):
+        *others, info = super().step(action)
+        return *others, info if self.np_random_seed == 0 else {}  # as when it is first tried
+
+
+def test_an_episode_that_ends_without_the_number_is_an_error():
+    train = jaxrl.a2c.make_train(small(jaxrl.a2c, log_info=["age"]), env=Forgetful)
+    with pytest.raises(jaxrl.ConfigError, match="an episode ended without that number"):
+        train(KEY)

@@ -148,7 +148,7 @@ def test_a_job_that_cannot_fit_is_reported_with_its_size(check):
 
 
 def test_an_estimate_says_that_it_is_one(check, monkeypatch):
-    for module in ("checks.checking", "cli.check"):
+    for module in ("experiments.checks.checking", "cli.check"):
         monkeypatch.setattr(f"jaxrl.{module}.is_installed", lambda platform: False)
     assert re.search(r"estimates from the shapes.*pip install '.\[cuda\]'", check("a2c/cartpole"))
 

@@ -22,3 +22,14 @@ def test_64_bit_draws_are_equal_too():
     with jax.enable_x64(True):
         keys = jax.random.key(3, impl=UNROLLED), jax.random.key(3)
         assert_same(*(jax.random.bits(key, (4,), "uint64") for key in keys))
+
+
+def test_the_tests_native_draws_are_jaxs_own():
+    def draws(key):
+        return jax.vmap(lambda key: jax.random.bits(key, (5, 3)))(jax.random.split(key, 4))
+
+    key, jitted = jax.random.PRNGKey(7), jax.jit(draws)
+    exported = jax.export.export(jitted)(key)
+    assert "@threefry(" not in exported.mlir_module().replace("@threefry2x32", "")
+    assert "custom_call @threefry" in jitted.lower(key).as_text()
+    assert_same(jitted(key), exported.call(key))
