@@ -24,7 +24,7 @@ class Config(
     extend.ReplayConfig,
     extend.EpsilonConfig,
     extend.OptimizerConfig,
-    extend.TorsoConfig,
+    extend.NetworkConfig,
 ):
     """Settings of DQN. `docs/settings.md` describes each."""
 
@@ -68,14 +68,14 @@ class State(NamedTuple):
 def loss(
     policy: extend.Policy,
     batch: feeds.Transitions,
-    importance: Float[Array, "1 N"],
+    importance: Float[Array, "T N"],
     *,
     target: extend.Policy,
     key: PRNGKeyArray,
     double: bool,
     huber: bool,
     atoms: tuple[float, ...],
-) -> dict[str, Float[Array, "1 N"]]:
+) -> dict[str, Float[Array, "T N"]]:
     """Each step's loss, toward `reward + discount * target(next_observation, best action)`.
 
     With atoms it is the cross-entropy to that distribution, and otherwise a function of the error.
@@ -100,14 +100,15 @@ def build(config: Config, context: extend.Context) -> extend.Algorithm:
     head = {"dueling": config.dueling, "noisy": config.noisy, "atoms": config.atoms}
     actor = extend.q_actor(config, context, hidden_sizes=config.head_sizes, **head)
     descent = extend.descent(config, context, actor)
-    feed = feeds.Replay(config, context, config.priority_exponent if config.prioritized else None)
+    exponent = config.priority_exponent if config.prioritized else None
+    feed = feeds.Replay(config, context, exponent, recurrent=actor.recurrent)
     objective = partial(loss, double=config.double, huber=config.huber, atoms=config.atoms)
 
     def init(key: PRNGKeyArray) -> State:
         params, _ = actor.init(key)
         return State(params, descent.init(params.weights), params.weights, jnp.int32(0))
 
-    def importance(batch: feeds.Transitions, count: Array) -> Float[Array, "1 N"]:
+    def importance(batch: feeds.Transitions, count: Array) -> Float[Array, "T N"]:
         """`chance ** -beta`, over the greatest in the batch."""
         if not config.prioritized:
             return batch.chance

@@ -58,11 +58,11 @@ class State(NamedTuple):
 def loss(
     policy: extend.Policy,
     batch: feeds.Transitions,
-    noise: Float[Array, "1 N A"],
+    noise: Float[Array, "T N A"],
     *,
     judge: Callable[..., Array],
     temperature: Float[Array, ""],
-) -> dict[str, Float[Array, "1 N"]]:
+) -> dict[str, Float[Array, "T N"]]:
     """The actor's loss, for an action that it would take now: temperature * log_prob - Q."""
     distribution: Any = policy.look(batch.observation).distribution
     action, log_prob = distribution.squash(noise)
@@ -70,10 +70,13 @@ def loss(
     return {"loss": temperature * log_prob - value, "entropy": -log_prob}
 
 
-def build(config: Config, context: extend.Context) -> extend.Algorithm:
+def build(config: Config, context: extend.Context, *, has_targets: bool = True) -> extend.Algorithm:
     """On each batch, SAC steps its critics and their targets, then its actor and temperature."""
     actor = extend.BoundedActor(config, context, log_std_range=config.log_std_range)
-    critics, delay = extend.Critics(config, context, actor), config.policy_delay
+    critics, delay = (
+        extend.Critics(config, context, actor, has_targets=has_targets),
+        config.policy_delay,
+    )
     descent = extend.descent(config, context, actor, every=delay, weight_decay=config.weight_decay)
     tuner = extend.Descent(optax.adam(config.learning_rate * config.tune_temperature), None)
     target_entropy = config.target_entropy * context.spec.action.size
@@ -113,7 +116,7 @@ def build(config: Config, context: extend.Context) -> extend.Algorithm:
             "entropy": Total(means["entropy"], per="policy_updates"),
         }
 
-    feed = feeds.Replay(config, context)
+    feed = feeds.Replay(config, context, recurrent=actor.recurrent)
     return extend.Algorithm(feed, actor, init, learn, "hidden_sizes, critic_sizes or num_atoms")
 
 

@@ -44,21 +44,24 @@ class State(NamedTuple):
     steps: Int[Array, ""]  # of the critics
 
 
-def unit_action(policy: extend.Policy, observation: PyTree) -> Float[Array, "1 N A"]:
+def unit_action(policy: extend.Policy, observation: PyTree) -> Float[Array, "T N A"]:
     distribution: Any = policy.look(observation).distribution
     return jnp.tanh(distribution.mean)
 
 
 def loss(
     policy: extend.Policy, batch: feeds.Transitions, *, judge: Callable[..., Array]
-) -> dict[str, Float[Array, "1 N"]]:
+) -> dict[str, Float[Array, "T N"]]:
     """The actor's loss: -Q of the action that it would take now."""
     action = unit_action(policy, batch.observation)
     return {"loss": -judge(policy.encode(batch.observation), action)}
 
 
-def build(config: Config, context: extend.Context) -> extend.Algorithm:
-    """TD3 steps its critics on each batch, and its actor and targets on every `policy_delay`."""
+def build(config: Config, context: extend.Context, actor_loss: Any = None) -> extend.Algorithm:
+    """TD3 steps its critics on each batch, and its actor and targets on every `policy_delay`.
+
+    `actor_loss(actor, policy, batch, judge)` takes the place of `loss`.
+    """
     noise, spread, delay = config.exploration_noise, config.noise_spread, config.policy_delay
     actor = extend.BoundedActor(config, context, noise=noise, spread=spread)
     critics = extend.Critics(config, context, actor)
@@ -74,7 +77,8 @@ def build(config: Config, context: extend.Context) -> extend.Algorithm:
     def improve(state: State, batch: feeds.Transitions) -> tuple:
         judge = partial(critics.value, state.critics)
         judge = partial(critics.judge, state.critics) if config.judge_by_both else judge
-        state, means = descent.step(partial(loss, judge=judge), state, batch)
+        objective = partial(actor_loss, actor) if actor_loss else loss
+        state, means = descent.step(partial(objective, judge=judge), state, batch)
         if config.target_actor:
             target = optax.incremental_update(state.params.weights, state.target, config.tau)
             state = state._replace(target=target, critics=critics.follow(state.critics))
@@ -97,7 +101,8 @@ def build(config: Config, context: extend.Context) -> extend.Algorithm:
             "policy_loss": Total(policy_loss, per="policy_updates"),
         }
 
-    feed = feeds.Replay(config, context)
+    source: Any = feeds.Offline if config.is_offline else feeds.Replay
+    feed = source(config, context, recurrent=actor.recurrent)
     return extend.Algorithm(feed, actor, init, learn, "hidden_sizes, critic_sizes or num_atoms")
 
 

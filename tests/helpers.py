@@ -142,6 +142,8 @@ class Poisoned(Clock):
 class OnHost(HostEnv):
     """A compiled environment stepped from Python, with the keys that its own runner gives it."""
 
+    waiting, is_on_device = None, False
+
     def __init__(self, name, options, first_number=0, steps_per_episode=0):
         self.env, self.first_number = make_env(name, options), first_number
         self.spec, self.origin = self.env.spec, streams.origin_of(KEY)
@@ -170,6 +172,9 @@ class OnHost(HostEnv):
 
     def interrupt(self, which):
         self.now = self.now._replace(terminated=self.now.terminated | which)
+
+    def move(self, options):
+        assert not options
 
     def reseed(self, seeds):
         self.update += 1

@@ -42,7 +42,7 @@ def plot_goals(
         raise ConfigError(f"{folder} trained on your own env; draw policy.goal_probabilities")
     algorithm, rules = build(config, Context(info.spec)), Rules.of(config, info.spec)
     like = jax.eval_shape(algorithm.init, jax.random.key(0)).teacher
-    teacher = unflatten(read_checkpoint(folder, "latest"), like, "state.learner.teacher")
+    teacher = unflatten(read_checkpoint(folder, "latest")[1], like, "state.learner.teacher")
     rollouts = np.asarray(teacher.snapshot_rollouts)
     taken = [index for index in np.argsort(rollouts) if rollouts[index] >= 0]
 

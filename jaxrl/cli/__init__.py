@@ -29,7 +29,8 @@ _COMMANDS = {
     "plot": "draw the learning curves of run or sweep folders",
     "table": "tabulate algorithms by environments, as Markdown, LaTeX or CSV",
     "record": "film a run's policy as a GIF or MP4, with its attention or its goal",
-    "export": "write a run's policy as a file that needs only JAX",
+    "collect": "record a run's policy as a dataset to learn from",
+    "export": "write a run's policy as an ONNX file, or one that needs only JAX",
     "list": "list the presets, or with `envs` the compiled environments",
 }
 _STOPPED = [128 + number for number in STOP_SIGNALS.values()]

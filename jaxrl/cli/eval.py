@@ -93,7 +93,14 @@ def _score_sweep(flags: argparse.Namespace) -> Sweep:
 def add_play_flags(parser: Parser, num_episodes: int) -> None:
     add_run_flags(parser)
     add = parser.add_argument
-    add("--num-episodes", type=int, default=num_episodes, metavar="N", help=f"[{num_episodes}]")
+    add(
+        "--num-episodes",
+        "--episodes",
+        type=int,
+        default=num_episodes,
+        metavar="N",
+        help=f"[{num_episodes}]",
+    )
     add("--seed", type=int, metavar="N", help="[the run's]")
     add("--env", metavar="NAME", help="play this instead, without the run's env_options")
     add("--env-options", nargs="+", action="extend", default=[], metavar="NAME=VALUE")

@@ -78,10 +78,11 @@ def stored_run(source: str) -> Path | None:
     return folder if (folder / RECORD).exists() else None
 
 
-def add_run_flags(parser: argparse.ArgumentParser) -> None:
-    def step_or_name(text: str) -> int | str:
-        return int(text) if text.isdecimal() else text
+def step_or_name(text: str) -> int | str:
+    return int(text) if text.isdecimal() else text
 
+
+def add_run_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("run", metavar="RUN", help="a run folder")
     add("--checkpoint", type=step_or_name, default="latest", metavar="latest|best|STEP")

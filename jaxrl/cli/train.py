@@ -10,7 +10,7 @@ import jax
 
 from jaxrl.cli.cpu import tune_cpu_for
 from jaxrl.cli.eval import print_scores
-from jaxrl.cli.flags import default_folder, parse_config, stored_run
+from jaxrl.cli.flags import default_folder, parse_config, step_or_name, stored_run
 from jaxrl.cli.parsing import Parser
 from jaxrl.core.config.run import RunConfig
 from jaxrl.core.config.settings import checked
@@ -26,7 +26,8 @@ from jaxrl.runs.store.paths import as_folder
 from jaxrl.training.evaluation import MOST_EPISODES
 
 _SECONDS_TO_TELL = 20
-_FIT_FLAGS = {"init_from", "rank_by", "keep_checkpoints", *Cadence._fields} - {"eval_episodes"}
+_FIT_FLAGS = {"init_from", "init_checkpoint", "init_parts", "rank_by", "keep_checkpoints"}
+_FIT_FLAGS |= {*Cadence._fields} - {"eval_episodes"}
 
 
 def main(argv: list[str]) -> None:
@@ -51,7 +52,9 @@ def main(argv: list[str]) -> None:
     if has_peers and config.num_devices == 1:
         learning = max(jax.device_count() - config.num_actor_devices, 1)
         config = dataclasses.replace(config, num_devices=learning)
-    folder = stored_run(flags.config) or default_folder(flags.config, config, flags.init_from or "")
+    start = (flags.init_from, flags.init_checkpoint, *(flags.init_parts or ()))
+    more = " ".join(str(x) for x in start if x)
+    folder = stored_run(flags.config) or default_folder(flags.config, config, more)
     _run(config, folder if flags.run_dir is None else flags.run_dir, flags)
 
 
@@ -59,6 +62,8 @@ def _add_job_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--run-dir", metavar="DIR", help="a folder or gs:// path [runs/NAME-HASH_OF_THE_SETTINGS]")
     add("--init-from", metavar="RUN", help="start from what another run has learned")
+    add("--init-checkpoint", type=step_or_name, metavar="latest|best|STEP", help="of that run")
+    add("--init-parts", nargs="+", metavar="PART", help="to take from that run [all]")
     add("--checkpoint-every-steps", type=number, metavar="N", help="[never]")
     add("--checkpoint-every-minutes", type=number, metavar="X", help="[5]")
     add("--checkpoint-every-episodes", type=number, metavar="N", help="[never]")
@@ -124,7 +129,7 @@ def _run(config: RunConfig, run_dir: str | Path, flags: argparse.Namespace) -> N
     if jax.distributed.is_initialized():
         jax.distributed.shutdown()  # The others would time out waiting for the first to score.
     if is_first:
-        if flags.eval_episodes:
+        if flags.eval_episodes and config.env:
             play = {"num_episodes": flags.eval_episodes, "log_info": config.log_info}
             means = print_scores(result.policy, envs_of(config), config.seed, **play)
             write_evaluation(folder := as_folder(run_dir), saved_steps(folder)[-1], means)

@@ -91,6 +91,8 @@ def _parts(x: Any) -> list[Any]:
         return [x.__func__, x.__self__]
     if isinstance(x, functools.partial):
         return [x.func, *x.args, x.keywords]
+    if hasattr(type(x), "iterate_episodes"):  # Minari's dataset, which holds a random generator
+        return [x.id, x.total_steps, x.episode_indices]
     if isinstance(x, Mapping):
         return [part for pair in x.items() for part in pair]
     if isinstance(x, list | tuple | set | frozenset):

@@ -33,6 +33,7 @@ _READINGS[1] = [*_READINGS[2], "plain_spaces", "fresh_wrappers", "no_horizons", 
 
 # Names that a user's algorithm could have, and that are now built in.
 _LATER_ALGORITHMS = ["pqn", "dqn", "sac", "td3"]
+_LATEST_ALGORITHMS = ["crossq", "bc", "iql", "td3_bc"]
 
 # Tasks whose own clocks kept these lengths, whatever the run's `episode_length` was.
 _OWN_CLOCKS = {"playground:AlohaHandOver": 250, "playground:PandaPickCubeCartesian": 200}
@@ -86,7 +87,8 @@ def record(stored: Fields, what: object) -> Fields:
     if isinstance(names := stored.get("settings"), list):
         stored = stored | {"settings": [x for x in names if x != "env_version"]}
     taken = [] if stored.get("built_in", True) else _LATER_ALGORITHMS
-    return stored | {"renamed": {name: f"own_{name}" for name in taken}}
+    taken = taken + _LATEST_ALGORITHMS * ("init_with" not in stored)  # which came with them
+    return {"init_with": ""} | stored | {"renamed": {name: f"own_{name}" for name in taken}}
 
 
 def arrays(stored: Fields, what: object, settings: Callable[[], Fields]) -> Fields:

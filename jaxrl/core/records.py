@@ -1,12 +1,14 @@
 """The records that pass between environments, algorithms and runners."""
 
 import dataclasses
+from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, PRNGKeyArray, PyTree
+from jax import lax
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
 
 from jaxrl.core.spaces import Spec, flattened
 
@@ -127,6 +129,31 @@ class Trajectory(NamedTuple):
 BY_ROW = Trajectory._fields.index("start_carry")  # So many fields come with an axis for time.
 
 
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Window:
+    """Observations `[T, N]` for a network with memory, with the `L` stored rows around them."""
+
+    observation: PyTree  # [L, N, ...]
+    first: Bool[Array, "L N"]
+    action: Array  # [L, N, ...], which led to each row
+    reward: Float[Array, "L N"]  # for that action
+    rows: Int[Array, "T N"]  # counting from the end of the burn-in
+    burn_in: int = dataclasses.field(metadata={"static": True})
+
+    def unrolled(self, run: Callable[[PyTree, "Window"], Any], memory: PyTree) -> PyTree:
+        """The outputs of `run(memory, some rows)` at `rows`. The burn-in passes no gradient."""
+
+        def part(rows: slice) -> Window:
+            return jax.tree.map(lambda x: x[rows], self)
+
+        if self.burn_in:
+            memory = lax.stop_gradient(run(memory, part(slice(self.burn_in)))[0])
+        columns = jnp.arange(self.first.shape[1])
+        outputs = run(memory, part(slice(self.burn_in, None)))[1]
+        return jax.tree.map(lambda x: x[self.rows, columns], outputs)
+
+
 class UserObjects(NamedTuple):
     """The objects that a user passed in place of named ones."""
 
@@ -134,6 +161,8 @@ class UserObjects(NamedTuple):
     test_env: Any = None
     network: Any = None
     optimizer: Any = None
+    critic: Any = None
+    dataset: Any = None
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -143,6 +172,15 @@ class UserObjects(NamedTuple):
     def compiled_envs(self) -> list[Any]:
         """Those on the host come as functions."""
         return [x for x in (self.env, self.test_env) if x is not None and not callable(x)]
+
+
+class Goals(NamedTuple):
+    """How an environment would have paid, and ended, for other goals."""
+
+    # From flat achieved and desired goals `[N, G]`, and which of those pairs matter: rewards, and
+    # terminations unless the environment cannot tell them.
+    judge: Callable[[Array, Array, Array], tuple[Array, Array | None]]
+    best: float  # the reward for being exactly at a goal
 
 
 class Context(NamedTuple):
@@ -156,6 +194,10 @@ class Context(NamedTuple):
     frame_stack: int = 1  # the frames in an observation, if an episode's first fills the stack
     starts_trained: bool = False  # by `init_from`, so that its policy is worth playing at once
     has_own_env: bool = False  # whether the user passed an object in place of the config's `env`
+    critic: Any = None  # the module of observations and actions that the user passed
+    dataset: Any = None  # for `feeds.Replay` and `feeds.Offline`
+    goals: Goals | None = None  # for hindsight
+    may_wait: bool = False  # whether a row within an episode may be no step
 
 
 class CompiledEnv(Protocol):

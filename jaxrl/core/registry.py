@@ -47,7 +47,9 @@ class Registry:
 
 
 ALGORITHMS = Registry(
-    "algorithm", "a2c", "ppo", "impala", "amigo", "reinforce", "pqn", "dqn", "sac", "td3"
+    "algorithm",
+    *("a2c", "ppo", "impala", "amigo", "reinforce", "pqn", "dqn", "sac", "td3", "crossq"),
+    *("bc", "iql", "td3_bc"),
 )
 NETWORKS = Registry(
     "network",

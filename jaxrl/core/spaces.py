@@ -176,7 +176,7 @@ class Codes:
 
 Space = Discrete | MultiDiscrete | Box | Nested
 
-ACTION_MASK = "action_mask"
+ACTION_MASK, ACHIEVED, DESIRED = "action_mask", "achieved_goal", "desired_goal"
 CELL_SIZES = (11, 6, 4)  # how many objects, colours and states a maze has
 
 

@@ -23,3 +23,8 @@ def first_difference(
     )
     pairs = ((path, left.get(path), right.get(path)) for path in left | right)
     return next((pair for pair in pairs if pair[1] != pair[2]), None)
+
+
+def dotted(prefix: str, path: tuple[object, ...]) -> str:
+    """The name of the leaf at `path`, as a checkpoint has it."""
+    return f"{prefix}.{jax.tree_util.keystr(path, simple=True, separator='.')}"

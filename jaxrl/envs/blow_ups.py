@@ -3,6 +3,7 @@
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import PyTree
 
@@ -10,8 +11,9 @@ from jaxrl.core.records import UNENDED, TimeStep
 
 
 def is_finite(tree: PyTree) -> bool:
-    """For NumPy's arrays."""
-    return all(x.dtype.kind != "f" or np.isfinite(x).all() for x in jax.tree.leaves(tree))
+    """Outside a program. A device's arrays stay there."""
+    floats = (x for x in jax.tree.leaves(tree) if x.dtype.kind == "f")
+    return all((jnp if isinstance(x, jax.Array) else np).isfinite(x).all() for x in floats)
 
 
 def _finite_rows(tree: PyTree, like: Any, xp: Any) -> Any:

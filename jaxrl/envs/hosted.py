@@ -2,6 +2,7 @@
 
 import abc
 import copy
+from collections.abc import Mapping
 from typing import Any, Self
 
 import jax
@@ -16,6 +17,10 @@ from jaxrl.envs.blow_ups import is_finite, screened
 
 class Pool(abc.ABC):
     """`count` environments that step together as `vector`. It never writes an array twice."""
+
+    # The environments whose timesteps the next step repeats, ignoring their actions, if any may.
+    waiting: Any = None
+    is_on_device = False  # whether it takes and gives JAX's arrays
 
     def __init__(self, vector: Any, spec: Spec, count: int, logged: tuple[str, ...]) -> None:
         self.vector, self.spec, self._logged = vector, spec, logged
@@ -41,6 +46,9 @@ class Pool(abc.ABC):
             raise DivergedError(0, DivergedError.UNENDED)
         return now
 
+    def move(self, options: Mapping[str, Any]) -> None:  # noqa: B027
+        """Take other values of the options that its environment's `check_option` has passed."""
+
     def interrupt(self, which: np.ndarray) -> None:
         """Have the next step reset these environments too."""
         self._restarts = self._restarts | which
@@ -65,7 +73,8 @@ class Pool(abc.ABC):
         self, arrays: list[np.ndarray], reward: Any, terminated: Any, truncated: Any, info: Any
     ) -> TimeStep:
         first, self._restarts = self._restarts, terminated | truncated
-        typed = [np.asarray(x, space.dtype) for space, x in zip(self._seen, arrays, strict=True)]
+        xp: Any = jnp if self.is_on_device else np
+        typed = [xp.asarray(x, space.dtype) for space, x in zip(self._seen, arrays, strict=True)]
         observation = jax.tree.unflatten(self._structure, typed)
         reward = np.float32(reward)
         timestep = TimeStep(observation, reward, first, terminated, truncated & ~terminated)
@@ -80,6 +89,8 @@ class HostEnv(abc.ABC):
 
     spec: Spec
     may_blow_up = True
+    may_wait = False  # as `Pool.waiting` says
+    only_count = 0  # of the environments in a pool, if it cannot be chosen
     bytes_per_env: int = 0
     time_limit: int = 0  # if known
     frame_stack: int = 1  # as in `Context`

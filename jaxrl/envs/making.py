@@ -11,12 +11,14 @@ from typing import Any
 
 import jax
 
+from jaxrl.core.config.options import Options
 from jaxrl.core.errors import ConfigError, blaming, unknown, unknown_info
 from jaxrl.core.readings import Reading
 from jaxrl.core.registry import SUITES
 from jaxrl.envs.batched import Env, OwnEnv
 from jaxrl.envs.gymnax.importing import import_gymnax
 from jaxrl.envs.hosted import HostEnv
+from jaxrl.envs.moving import check_movable
 from jaxrl.envs.prefixes import Suite, suite_named, suite_of
 from jaxrl.ops.kernels.plugins import is_on_gpu
 
@@ -33,10 +35,25 @@ def make_env(
     """Adapt a name or a user's environment, to a `CompiledEnv` or a `HostEnv`.
 
     A name with the same plain options gives the same object, so that JAX reuses its programs.
+    An option with a schedule has its last value.
     """
     if isinstance(env, HostEnv):
         return env
+    if isinstance(env, str) and not env:
+        raise ConfigError("env is not set, so there is nothing to play; name one, as with --env")
     reading, options = Reading.of(env_reading, options)
+    plain, schedules, ranges = Options.of(options)
+    adapted = _adapted(env, plain, num_workers, reading)
+    check_movable(adapted, [*schedules, *ranges])
+    return _drawing(adapted, tuple(ranges.items())) if ranges else adapted
+
+
+@functools.lru_cache(maxsize=32)
+def _drawing(env: Any, ranges: Any) -> Any:
+    return env.drawing(dict(ranges))
+
+
+def _adapted(env: Any, options: dict[str, Any], num_workers: int, reading: Reading) -> Any:
     prefix, colon, name = env.partition(":") if isinstance(env, str) else ("", "", "")
     suite = suite_named(prefix) if colon else suite_of(env)
     if colon and suite and suite.names and name not in suite.names():
@@ -46,13 +63,13 @@ def make_env(
 
         return make_minigrid_env(name, options, num_workers)
     if suite.on_host if suite else _is_for_gymnasium(env):
-        from jaxrl.envs.gymnasium.adapter import GymnasiumEnv
+        from jaxrl.envs.gymnasium.making import make_gymnasium_env
 
         if not suite:
-            return GymnasiumEnv(name if colon else env, options, num_workers, reading)
+            return make_gymnasium_env(name if colon else env, options, num_workers, reading)
         with blaming(f"env {env!r}"):
             build = functools.partial(suite.make, name)
-            return GymnasiumEnv(build, options, num_workers, reading)
+            return make_gymnasium_env(build, options, num_workers, reading)
     if num_workers:
         raise ConfigError(
             "num_env_workers starts subprocesses for Gymnasium environments only; leave it out "
@@ -95,13 +112,13 @@ def _make(env: Any, items: Any, reading: Reading, suite: Suite | None = None) ->
         if reading.score_wrappers and "score_wrappers" in inspect.signature(suite.make).parameters:
             options["score_wrappers"] = True
         with blaming(f"env {repr(env) if prefix else type(env).__name__}"), jax.core.eval_context():
-            if _is_for_gymnasium(made := suite.make(name if prefix else env, **options)):
+            build = functools.partial(suite.make, name if prefix else env, **options)
+            if _is_for_gymnasium(made := build()):
                 raise ConfigError("it is not in JAX; register its suite with on_host=True")
-            return _make(made, (), reading)
+            (adapted := _make(made, (), reading)).build = build
+            return adapted
     if isinstance(env, Env):
-        if options:
-            raise ConfigError("env_options cannot reach an Env that is built; pass them to it")
-        return OwnEnv(env, reading.plain_spaces)
+        return OwnEnv(env, options, reading.plain_spaces)
     if prefix == "grid":
         from jaxrl.envs.grid.world import GridWorld
 

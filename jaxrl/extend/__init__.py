@@ -3,7 +3,13 @@
 `jaxrl.feeds`, `jaxrl.networks` and `jaxrl.ops` are the rest of it.
 """
 
-from jaxrl.core.config.off_policy import AtomsConfig, CriticConfig, EpsilonConfig, ReplayConfig
+from jaxrl.core.config.off_policy import (
+    AtomsConfig,
+    CriticConfig,
+    EpsilonConfig,
+    OfflineConfig,
+    ReplayConfig,
+)
 from jaxrl.core.config.parts import (
     ActorCriticConfig,
     EpisodeConfig,
@@ -21,6 +27,7 @@ from jaxrl.core.records import Context, TimeStep, Total
 from jaxrl.core.spaces import Box, Codes, Discrete, Spec, flattened
 from jaxrl.envs.batched import Env
 from jaxrl.extend.loss_only import Config, Rollout
+from jaxrl.extend.making import MakeTrain
 from jaxrl.extend.registering import (
     make_train,
     register_algorithm,
@@ -37,20 +44,20 @@ from jaxrl.training.learning.algorithm import Algorithm, State
 from jaxrl.training.learning.critics import Critics, CriticState
 from jaxrl.training.learning.descent import Descent, descent
 from jaxrl.training.learning.exploring import BoundedActor, q_actor
+from jaxrl.training.learning.imitating import Imitator
 from jaxrl.training.learning.minibatches import Minibatches, minibatches
 from jaxrl.training.learning.unrolling import unroll
-from jaxrl.training.making import MakeTrain
 
 __all__ = [
     # Settings
     "RunConfig", "TorsoConfig", "NetworkConfig", "OptimizerConfig", "RewardConfig",
     "ActorCriticConfig", "MinibatchConfig", "EpisodeConfig", "ReplayConfig", "EpsilonConfig",
-    "AtomsConfig", "CriticConfig", "setting", "Role", "ConfigError",
+    "AtomsConfig", "CriticConfig", "OfflineConfig", "setting", "Role", "ConfigError",
     # Algorithms
     "Algorithm", "Context", "State", "Total", "register_algorithm", "make_train", "MakeTrain",
     # Acting
     "actor", "actor_critic", "q_actor", "Actor", "NetworkActor", "BoundedActor",
-    "Params", "Policy", "init_weights",
+    "Imitator", "Params", "Policy", "init_weights",
     # Learning
     "descent", "Descent", "minibatches", "Minibatches", "unroll", "Critics", "CriticState",
     # Networks and environments

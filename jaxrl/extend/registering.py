@@ -11,8 +11,8 @@ from jaxrl.core.errors import ConfigError
 from jaxrl.core.records import Context
 from jaxrl.core.registry import ALGORITHMS, NETWORKS, SUITES
 from jaxrl.envs.prefixes import Suite
+from jaxrl.extend.making import MakeTrain
 from jaxrl.training.learning.algorithm import Algorithm
-from jaxrl.training.making import MakeTrain
 
 make_train = MakeTrain()
 

@@ -19,19 +19,20 @@ class Rollouts(Feed):
 
     def collect(self, player: Player, actors: ActorStates, update: Any, spare: Any) -> Collected:
         actors, trajectory, outcomes = player.play(actors, update)
-        tally, totals = player.apply(_tally_episodes, actors.tally, outcomes)
+        tally, totals = player.apply(_tally_episodes, actors.tally, trajectory.first, outcomes)
         return Collected(actors._replace(tally=tally), trajectory, totals)
 
 
-def _tally_episodes(tally: Tally, outcomes: TimeStep) -> tuple[Tally, EpisodeTotals]:
+def _tally_episodes(tally: Tally, first: Array, outcomes: TimeStep) -> tuple[Tally, EpisodeTotals]:
     def step(carry: tuple[Tally, Array], row: tuple[Array, ...]) -> tuple[Any, None]:
-        (tally, totals), (score_t, valid_t, last_t) = carry, row
-        tally = masked(Tally(tally.score + score_t, tally.length + valid_t), valid_t | last_t)
+        (tally, totals), (first_t, score_t, valid_t, last_t) = carry, row
+        tally = masked(tally, ~first_t)
+        tally = Tally(tally.score + masked(score_t, valid_t), tally.length + valid_t)
         added = jnp.stack([valid_t, last_t, *masked(tally, last_t)], dtype=jnp.float32)
         return (tally, totals + added), None
 
     totals = jnp.zeros((4, len(tally.score)), jnp.float32)
-    rows = (outcomes.score, ~outcomes.first, outcomes.last)
+    rows = (first, outcomes.score, ~outcomes.first, outcomes.last)
     (tally, totals), _ = loops.scan(step, (tally, totals), rows, together=16)
     info = None if outcomes.info is None else masked(outcomes.info, outcomes.last).sum(0)
     return tally, EpisodeTotals(*totals, blow_ups_in(outcomes).sum(0), info)  # type: ignore[call-arg]

@@ -41,9 +41,7 @@ class ActorCritic(Network):
 
     @nn.nowrap
     def initial_carry(self) -> PyTree:
-        zeros = jnp.zeros(self.recurrent_size, jnp.float32)
-        memory = {"none": (), "gru": zeros, "lstm": (zeros, zeros)}[self.recurrent]
-        return dict.fromkeys(self.torsos, memory)
+        return dict.fromkeys(self.torsos, blank_memory(self.recurrent, self.recurrent_size))
 
     @nn.compact
     def __call__(self, carry: PyTree, inputs: Inputs) -> tuple[PyTree, Outputs]:
@@ -51,7 +49,7 @@ class ActorCritic(Network):
         for name, torso in self.torsos.items():
             is_privileged = name == "critic" and inputs.privileged is not None
             seen = inputs.privileged if is_privileged else inputs.observation
-            x = _over_frames(torso, inputs._replace(observation=seen)).astype(jnp.float32)
+            x = over_frames(torso, inputs._replace(observation=seen)).astype(jnp.float32)
             if self.recurrent != "none":
                 core = Core(self.recurrent, self.recurrent_size, name=f"core_{name}")
                 carry[name], x = core(carry[name], x, inputs.first)
@@ -78,14 +76,19 @@ class FeedForward(Network):
                 )
             return Outputs(policy, value[:, 0] if value.shape[1:] == (1,) else value)
 
-        return carry, _over_frames(forward, inputs)
+        return carry, over_frames(forward, inputs)
 
 
-def _over_frames(function: Any, inputs: Inputs) -> Any:
+def over_frames(function: Any, inputs: Inputs) -> Any:
     """Apply `function` to all `T * B` frames as one batch."""
     rows = inputs.first
     frames = jax.tree.map(lambda x: x.reshape(rows.size, *x.shape[2:]), inputs.observation)
     return jax.tree.map(lambda x: x.reshape(*rows.shape, *x.shape[1:]), function(frames))
+
+
+def blank_memory(kind: str, *shape: int) -> PyTree:
+    zeros = jnp.zeros(shape, jnp.float32)
+    return {"none": (), "gru": zeros, "lstm": (zeros, zeros)}[kind]
 
 
 class Core(nn.Module):

@@ -1,5 +1,6 @@
 """From settings, or a user's module, to a checked `Network`."""
 
+import inspect
 import math
 from typing import Any
 
@@ -13,7 +14,7 @@ from jaxrl.core.config.parts import NetworkConfig, TorsoConfig
 from jaxrl.core.errors import ConfigError, blaming, brief, one_line
 from jaxrl.core.registry import NETWORKS
 from jaxrl.core.spaces import Box, Codes, Spec
-from jaxrl.networks import torsos
+from jaxrl.networks import modes, torsos
 from jaxrl.networks.actor_critic import ActorCritic, FeedForward
 from jaxrl.networks.attention import Attention, as_images
 from jaxrl.networks.heads import form_of
@@ -55,17 +56,28 @@ def build_network(
             f"network has its own heads, but {config.algorithm} adds another; make it return "
             "features [N, F]"
         )
-    return network.clone(**heads)  # type: ignore[arg-type]
+    return network.clone(**{name: as_linen(x, name) for name, x in heads.items()})
+
+
+def as_linen(module: Any, name: str) -> Any:
+    """A linen module, an NNX one or a function of `rngs` that builds one. None stays None."""
+    if module is None or isinstance(module, nn.Module):
+        return module
+    kind = type(getattr(module, "func", module))  # NNX's classes hide their signatures.
+    is_nnx = any(base.__module__.startswith("flax.nnx") for base in kind.__mro__)
+    if not (is_nnx or (callable(module) and "rngs" in inspect.signature(module).parameters)):
+        raise ConfigError(
+            f"{name} is {brief(module)}, but must be an instance of flax.linen.Module or of "
+            "flax.nnx.Module; built-in networks are named in the config"
+        )
+    from jaxrl.networks.nnx import adapted  # which is slow to import
+
+    with blaming(name):
+        return adapted(module)
 
 
 def _from_module(config: TorsoConfig, spec: Spec, module: Any, shared: bool) -> Network:
-    if not isinstance(module, nn.Module):
-        is_nnx = any(base.__module__.startswith("flax.nnx") for base in type(module).__mro__)
-        fix = "write it with flax.linen" if is_nnx else "built-in networks are named in the config"
-        shown = "a Flax NNX module" if is_nnx else brief(module)
-        raise ConfigError(
-            f"network is {shown}, but must be an instance of flax.linen.Module; {fix}"
-        )
+    module = as_linen(module, "network")
     if config.compute_dtype != "float32":
         raise ConfigError(
             "compute_dtype applies to built-in networks only; leave it out, and give your own "
@@ -86,7 +98,7 @@ def activation_bytes(network: Network, spec: Spec) -> int:
 
     def outputs(rows: int) -> Any:
         arguments = _blank_arguments(network, spec, 1, rows)
-        return network.init_with_output(jax.random.key(0), *arguments)[0]
+        return modes.init(network, jax.random.key(0), *arguments)[0]
 
     def products(jaxpr: Any) -> int:
         own = sum(
@@ -105,8 +117,8 @@ def activation_bytes(network: Network, spec: Spec) -> int:
 def _attention(config: TorsoConfig, spec: Spec) -> Network:
     if not isinstance(config, NetworkConfig):
         raise ConfigError(
-            f"network = 'attention' has a memory, which {config.algorithm} cannot learn from "
-            "single steps; use a CNN, or an algorithm such as pqn"
+            f"network = 'attention' has a memory, which {config.algorithm} cannot learn; use a "
+            "CNN, or have its Config subclass extend.NetworkConfig"
         )
     if not isinstance(spec.observation, Box) or len(spec.observation.shape) not in (2, 3):
         raise ConfigError(
@@ -211,7 +223,7 @@ def _check_outputs(network: Network, spec: Spec) -> None:
 
 def init_weights(network: Network, spec: Spec, key: PRNGKeyArray) -> PyTree:
     """The first weights of a `Network` for these spaces."""
-    return network.init(key, *_blank_arguments(network, spec, 1, 1))["params"]
+    return modes.init(network, key, *_blank_arguments(network, spec, 1, 1))[1]
 
 
 def check_params(policy: Policy) -> None:
@@ -239,20 +251,14 @@ def _blank_arguments(network: Network, spec: Spec, steps: int, envs: int) -> tup
 def _trace(module: nn.Module, spec: Spec, arguments: Any) -> Any:
     """The shapes that `module` returns, found without compiling."""
     try:
-        variables = jax.eval_shape(lambda: module.init(jax.random.key(0), *arguments()))
-        if others := sorted(set(variables) - {"params"}):
-            raise ConfigError(
-                f"network keeps {others[0]!r} variables, but jaxrl trains only 'params'; use a "
-                "layer without state, such as LayerNorm"
-            )
-        return jax.eval_shape(lambda variables: module.apply(variables, *arguments()), variables)
+        return jax.eval_shape(lambda: modes.init(module, jax.random.key(0), *arguments())[0])
     except ConfigError:
         raise
     except Exception as error:
         if "dropout" in one_line(error).lower():
             raise ConfigError(
-                "network has Dropout, which needs random keys that jaxrl does not give it; remove "
-                "that layer, or give it deterministic=True"
+                "network draws dropout's random numbers when it acts; give its __call__ an "
+                "argument `train`, and draw them only if that is true"
             ) from error
         raise ConfigError(
             f"network fails on a batch of observations {spec.observation} ({one_line(error)}); "

@@ -92,6 +92,14 @@ def frame_of(space: Space, user: str, fix: str) -> tuple[np.ndarray, np.ndarray]
     return (bounds[1] + bounds[0]) / 2, (bounds[1] - bounds[0]) / 2
 
 
+def can_squash(space: Space) -> bool:
+    try:
+        frame_of(space, "", "")
+    except ConfigError:
+        return False
+    return True
+
+
 def form_of(space: Space) -> tuple[type[Distribution], tuple[int, ...]]:
     """The distribution for `space`, and the shape of its first field for one observation."""
     space = _flat(space)

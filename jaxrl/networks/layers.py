@@ -5,12 +5,16 @@ import math
 
 import flax.linen as nn
 import jax.numpy as jnp
+from jax import lax
 from jaxtyping import Array, Float
 
+from jaxrl.networks import modes
 from jaxrl.ops.kernels.convolution import convolve, dense
 from jaxrl.ops.kernels.images import Layer
 
 GAIN = math.sqrt(2)
+
+_EPSILON = 1e-3
 
 
 class Linear(nn.Module):
@@ -62,3 +66,33 @@ class Conv(nn.Module):
         return convolve(
             Layer(self.stride, self.padding, self.rectifies, self.pools), x, kernel, bias
         )
+
+
+class BatchRenorm(nn.Module):
+    """BatchNorm whose outputs in learning are those of the running statistics (Ioffe, 2017).
+
+    The gradient is still BatchNorm's. For its first `warm_up` steps it is BatchNorm throughout.
+    """
+
+    momentum: float = 0.99
+    warm_up: int = 100_000
+
+    @nn.compact
+    def __call__(self, x: Array) -> Array:
+        size, ones, zeros = x.shape[-1:], nn.initializers.ones, nn.initializers.zeros
+        scale, bias = self.param("scale", ones, size), self.param("bias", zeros, size)
+        mean = self.variable("batch_stats", "mean", jnp.zeros, size, jnp.float32)
+        variance = self.variable("batch_stats", "var", jnp.ones, size, jnp.float32)
+        steps = self.variable("batch_stats", "steps", jnp.zeros, (), jnp.float32)
+        centre, std = mean.value, jnp.sqrt(variance.value + _EPSILON)
+        if now := modes.mode():
+            new_mean, new_variance = modes.batch_moments(x, -1, now)
+            new_std, is_warm = jnp.sqrt(new_variance + _EPSILON), steps.value >= self.warm_up
+            ratio = jnp.where(is_warm, jnp.clip(new_std / std, 1 / 3, 3), 1)
+            shift = jnp.where(is_warm, jnp.clip((new_mean - centre) / std, -5, 5), 0)
+            std = new_std / lax.stop_gradient(ratio)
+            centre = new_mean - lax.stop_gradient(shift) * std
+            mean.value += (1 - self.momentum) * (new_mean - mean.value)
+            variance.value += (1 - self.momentum) * (new_variance - variance.value)
+            steps.value += 1
+        return x * (scale / std) + (bias - centre * scale / std)

@@ -11,7 +11,9 @@ from flax import struct
 from jaxtyping import Array, ArrayLike, PRNGKeyArray, PyTree
 
 from jaxrl.core.errors import ConfigError
+from jaxrl.core.records import Window
 from jaxrl.core.spaces import ACTION_MASK, Box, Codes, Discrete, MultiDiscrete, Spec, arranged
+from jaxrl.networks import modes
 from jaxrl.networks.attention import Attention
 from jaxrl.networks.heads import as_features, in_bounds, with_mask
 from jaxrl.networks.interface import Inputs, Network, Outputs
@@ -51,6 +53,8 @@ class Policy:
     network: Network = struct.field(pytree_node=False)
     spec: Spec = struct.field(pytree_node=False)
     home: Home | None = struct.field(pytree_node=False, default=None, kw_only=True)
+    # Those options that were given other values than the config's, by `train` or a callback.
+    moved: dict[str, Array] | None = struct.field(default=None, kw_only=True)
 
     def initial_carry(self) -> PyTree:
         """The memory to start each episode with."""
@@ -96,11 +100,24 @@ class Policy:
 
     def encode(self, observation: PyTree) -> PyTree:
         """A trajectory's raw observations `[T, B, F]`, shaped and scaled as the network's input."""
+        if isinstance(observation, Window):
+            return dataclasses.replace(
+                observation, observation=self.encode(observation.observation)
+            )
         shaped = self.spec.shaped(observation, jax.tree.leaves(observation)[0].shape[:2])
         return encode(self.spec, shaped, self.params.observation_statistics, self.network)
 
     def look(self, observation: PyTree, key: PRNGKeyArray | None = None) -> Outputs:
-        """`apply` for a network with no memory."""
+        """`apply` for a network with no memory, or on the sequences that a buffer draws."""
+
+        def run(memory: PyTree, rows: Window) -> tuple[PyTree, Outputs]:
+            kept = jax.vmap(jax.vmap(self._kept_action))(rows.action)
+            feedback = feedback_of(kept, rows.reward, rows.first)
+            return self.apply(memory, rows.observation, rows.first, feedback, key)
+
+        if isinstance(observation, Window):
+            start = jax.vmap(self.network.initial_carry, axis_size=observation.first.shape[1])
+            return observation.unrolled(run, start())
         first = jnp.ones(jax.tree.leaves(observation)[0].shape[:2], bool)
         return self.apply(self.network.initial_carry(), observation, first, key=key)[1]
 
@@ -124,10 +141,8 @@ class Policy:
         if is_bits and is_raw and getattr(self.network, "_takes_bits", False):
             seen = jnp.reshape(observation, seen.shape)
         inputs = inputs_of(self.spec, seen, first, feedback)
-        rngs = None if key is None else {"noise": key}
-        applied: PyTree = self.network.apply(
-            {"params": self.params.weights}, memory, inputs, rngs=rngs
-        )
+        weights, now = self.params.weights, modes.mode_of(self.params.weights)
+        applied = modes.apply(self.network, weights, memory, inputs, now=now, noise=key)
         memory, (distribution, value) = applied
         if self.network._has_own_heads and self.spec.scales_own_heads:
             distribution = in_bounds(distribution, self.spec.action)
@@ -186,9 +201,10 @@ class Policy:
         return jax.tree.map(lambda x: x[0], carry), jax.tree.map(lambda x: x[0, 0], outputs)
 
 
-def at_home(policy: Policy, env: str | None, options: Mapping[str, Any]) -> Policy:
+def at_home(policy: Policy, env: str | None, options: Mapping[str, Any], moved: Any) -> Policy:
     home = Home(env, repr(sorted(options.items())), options)
-    return dataclasses.replace(policy, home=home) if options else policy
+    is_plain = not (options or moved)
+    return policy if is_plain else dataclasses.replace(policy, home=home, moved=moved or None)
 
 
 def inputs_of(spec: Spec, encoded: PyTree, first: Array, feedback: Array | None) -> Inputs:

@@ -12,7 +12,7 @@ from jax import lax
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float, PyTree
 
-from jaxrl.networks.layers import GAIN, Conv, Linear
+from jaxrl.networks.layers import GAIN, BatchRenorm, Conv, Linear
 
 
 class MLP(nn.Module):
@@ -31,6 +31,21 @@ class MLP(nn.Module):
         x = jnp.concatenate([x.reshape(len(x), x.size // len(x)) for x in arrays], axis=-1)
         for index, size in enumerate(self.hidden_sizes):
             x = self.activation(Linear(size, GAIN, name=f"dense_{index}")(x))
+        return x
+
+
+class RenormedMLP(nn.Module):
+    """An `MLP` with batch renormalisation on its input and after each activation, as CrossQ's."""
+
+    hidden_sizes: Sequence[int] = (256, 256)
+    activation: Callable[[Array], Array] = nn.relu
+
+    @nn.compact
+    def __call__(self, observations: PyTree) -> Float[Array, "N F"]:
+        x = BatchRenorm(name="norm")(MLP(())(observations))
+        for index, size in enumerate(self.hidden_sizes):
+            x = self.activation(Linear(size, 1.0, name=f"dense_{index}")(x))
+            x = BatchRenorm(name=f"norm_{index}")(x)
         return x
 
 

@@ -11,7 +11,10 @@ from flax import struct
 from jaxtyping import Array, ArrayLike, Float, PyTree
 
 from jaxrl.core.errors import ConfigError
-from jaxrl.networks.interface import Outputs
+from jaxrl.core.records import Window
+from jaxrl.networks import modes
+from jaxrl.networks.actor_critic import Core, blank_memory, over_frames
+from jaxrl.networks.interface import Inputs, Outputs
 from jaxrl.networks.layers import GAIN, Linear
 from jaxrl.networks.policy import Policy
 from jaxrl.ops import EpsilonGreedy, SquashedGaussian
@@ -100,6 +103,46 @@ class Critic(nn.Module):
         return Linear(self.size, 1.0, name="value")(self.mlp((seen, actions)).astype(jnp.float32))
 
 
+class OwnCritic(nn.Module):
+    """A user's module of observations and actions."""
+
+    module: nn.Module
+    size: int
+
+    @nn.compact
+    def __call__(self, observations: PyTree, actions: Float[Array, "N A"]) -> Float[Array, "N K"]:
+        values, count = self.module(observations, actions), len(actions)
+        if jnp.shape(values) not in ((count, self.size), (count,) * (self.size == 1)):
+            raise ConfigError(
+                f"it gives {jax.tree.map(jnp.shape, values)} for N = {count} observations and "
+                f"actions, but must give [N, num_atoms] = {(count, self.size)}, or [N] for one"
+            )
+        return values.reshape(count, self.size).astype(jnp.float32)
+
+
+class RecurrentCritic(nn.Module):
+    """`critic` on the features of `torso`, and on what a core of its own remembers of them."""
+
+    torso: nn.Module
+    kind: str
+    size: int
+    critic: Critic
+
+    @nn.compact
+    def __call__(self, window: Window, actions: Float[Array, "T N A"]) -> Float[Array, "T N K"]:
+        def run(memory: PyTree, rows: Window) -> PyTree:
+            x = over_frames(self.torso, Inputs(rows.observation, rows.first)).astype(jnp.float32)
+            memory, recalled = core(memory, x, rows.first)
+            return memory, (x, recalled)
+
+        core, start = (
+            Core(self.kind, self.size),
+            blank_memory(self.kind, actions.shape[1], self.size),
+        )
+        rows = Inputs((window.unrolled(run, start), actions), window.rows)
+        return over_frames(lambda pair: self.critic(*pair), rows)
+
+
 @struct.dataclass
 class JudgedPolicy(Policy):
     """A policy for continuous actions, whose value is a critic's for its likeliest action."""
@@ -110,12 +153,18 @@ class JudgedPolicy(Policy):
     def value(self, observation: PyTree, carry: PyTree, *, reward: ArrayLike = 0.0) -> Array:
         if self.params.critic is None:
             raise ConfigError(
-                "this policy has no critic; have its algorithm keep one with Critics.attached"
+                "this policy has no critic; pass your own to load_policy as critic=, or have its "
+                "algorithm keep one with Critics.attached"
+            )
+        if isinstance(self.critic, RecurrentCritic):
+            raise ConfigError(
+                "this policy's critic has a memory of its own, which acting does not keep; read "
+                "the metric `value`"
             )
         rows = jax.tree.map(lambda x: x[None, None], self.checked(observation))
         distribution: Any = self.look(rows).distribution
         inputs = jax.tree.map(lambda x: x[0], (self.encode(rows), jnp.tanh(distribution.mean)))
-        outputs: Any = self.critic.apply({"params": self.params.critic}, *inputs)
+        outputs: Any = modes.apply(self.critic, self.params.critic, *inputs, now=None)
         return self.params.in_task_units(mean_of(outputs[0], self.atoms))
 
 

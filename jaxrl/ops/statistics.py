@@ -30,7 +30,7 @@ def standardize(
     axis_name: str | None = None,
 ) -> Float[Array, "*rows"]:
     """`(x - mean) / (std + 1e-8)` over the valid entries, and 0 on the others."""
-    _, mean, variance = _moments(x, valid, x.ndim, axis_name)
+    _, mean, variance = moments(x, valid, x.ndim, axis_name)
     return masked(x - mean, valid) / (jnp.sqrt(variance) + _EPSILON)
 
 
@@ -43,7 +43,7 @@ def explained_variance(
 ) -> Float[Array, ""]:
     """`1 - var(targets - predictions) / var(targets)`, or 0 where the targets do not vary."""
     both = jnp.stack([targets - predictions, targets], axis=-1)
-    _, _, (unexplained, total) = _moments(both, valid, targets.ndim, axis_name)
+    _, _, (unexplained, total) = moments(both, valid, targets.ndim, axis_name)
     return jnp.where(total == 0, 0.0, 1 - unexplained / total)
 
 
@@ -71,7 +71,7 @@ class RunningStatistics(NamedTuple):
         row_axes = batch.ndim - self.mean.ndim
         if row_axes < 0 or batch.shape[row_axes:] != self.mean.shape:
             raise ValueError(f"batch has shape {batch.shape}, but must end in {self.mean.shape}")
-        count, mean, variance = _moments(batch, valid, row_axes, axis_name)
+        count, mean, variance = moments(batch, valid, row_axes, axis_name)
         total = self.num_samples + count
         share = count / jnp.maximum(total, 1)
         shift = mean - self.mean
@@ -91,7 +91,7 @@ class RunningStatistics(NamedTuple):
         return jnp.clip((x - self.mean) / self.std, -limit, limit)
 
 
-def _moments(
+def moments(
     x: Array, valid: Array | None, row_axes: int, axis_name: str | None
 ) -> tuple[Array, Array, Array]:
     """Count, mean and variance over the leading axes.

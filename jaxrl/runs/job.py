@@ -21,6 +21,7 @@ from jaxrl.runs.options import Options
 from jaxrl.runs.process.cluster import Hosts
 from jaxrl.runs.process.signals import PATIENCE, StopRequest
 from jaxrl.runs.progress import Progress
+from jaxrl.runs.store.changes import note_change
 from jaxrl.runs.store.logs import History
 from jaxrl.training.driver import Driver, Standing
 from jaxrl.training.groups import Group
@@ -143,14 +144,24 @@ class Job:
             run.failure = diverged[run]
 
     def _call_back(self, news: list[tuple[OpenRun, Row]]) -> None:
-        """Only the first host calls it, and tells the others which runs it has stopped."""
+        """Only the first host calls it, and tells the others what it has stopped and set."""
         policies, stopped, callback = cache(self.policies), set(), self.options.callback
+        before = {name: float(str(self.group.floats[name])) for name in self.options.movable}
+        values = dict(before)
         for run, row in news if callback and self.hosts.is_first else ():
-            index = self.runs.index(run)
-            view = RunView(run.writer.folder, run.writer.config, lambda i=index: policies()[i])  # type: ignore[misc]
+            index, writer = self.runs.index(run), run.writer
+            policy = partial(lambda index: policies()[index], index)
+            view = RunView(writer.folder, writer.config, policy, self.group.runner, values)
             callback(dict(row), view)  # type: ignore[misc]
             stopped |= {index} if view._is_stopped else set()
-        chosen = self.hosts.exchange(sorted(stopped))[0]
+        changed = {name: x for name, x in values.items() if x != before[name]}
+        chosen, changed = self.hosts.exchange((sorted(stopped), changed))[0]
+        if changed:
+            self.hosts.on_first(
+                partial(note_change, self.runs[0].writer.folder, self.now.step, changed)
+            )
+            self.group.floats.update({name: np.float32(x) for name, x in changed.items()})
+            policies.cache_clear()
         self._save([self.runs[index] for index in chosen])
         for index in chosen:
             self.runs[index].stopped_with = policies()[index]

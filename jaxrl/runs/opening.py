@@ -7,19 +7,20 @@ from pathlib import Path
 from jaxrl.core.config.run import RunConfig
 from jaxrl.core.errors import DivergedError
 from jaxrl.core.records import Row
+from jaxrl.core.trees import copied
 from jaxrl.networks.policy import Policy
 from jaxrl.runs import buffers
-from jaxrl.runs.inheriting import inherit, inheritance
-from jaxrl.runs.loading import PARAMS, restore_state
+from jaxrl.runs.inheriting import Start, inheritance
+from jaxrl.runs.loading import restore_state
 from jaxrl.runs.options import Options
 from jaxrl.runs.process.cluster import Hosts
 from jaxrl.runs.store import checkpoints
-from jaxrl.runs.store.arrays import Arrays, unflatten
+from jaxrl.runs.store.arrays import Arrays
 from jaxrl.runs.store.folder import RunInfo
 from jaxrl.runs.store.logs import History
 from jaxrl.runs.store.writer import RunWriter
 from jaxrl.training.groups import Group, Seated
-from jaxrl.training.runners.base import Runner, RunState
+from jaxrl.training.runners.base import Runner, RunState, with_learned
 
 
 @dataclasses.dataclass(eq=False)
@@ -47,7 +48,7 @@ def open_run(
     runner: Runner,
     options: Options,
     hosts: Hosts,
-    source: Path | None = None,
+    source: Start | None = None,
 ) -> OpenRun:
     """`stack` holds the folder, which only the first host must see. `source` is `init_from`."""
     writer, start = RunWriter(folder, config, options.keep_checkpoints, options.criterion), {}
@@ -55,8 +56,7 @@ def open_run(
     def read() -> None:
         learned = {}
         if source is not None and not checkpoints.saved_steps(folder):
-            learned = inheritance(source, config, info, runner.algorithm.actor)
-            unflatten(learned, runner.like.learner.params, PARAMS)  # to check, before any writing
+            learned = inheritance(source, runner)
         start.update(writer.hold(info) or learned)
 
     stack.enter_context(writer)
@@ -70,9 +70,8 @@ def restored(group: Group, runs: list[OpenRun], hosts: Hosts) -> RunState:
         [Seated(restore_state(x.start, runner.like)) if x.first_update else None for x in runs]
     )
     if (learned := runs[0].start) and not runs[0].first_update:
-        learner = inherit(runner.algorithm, state.learner, learned)
-        # Another copy, since one buffer cannot be donated twice.
-        lagged = unflatten(learned, learner.params, PARAMS) if runner.config.policy_lag else None
-        state = runner.place(state._replace(learner=learner, lagged_params=lagged))
+        # Each gets a copy, since one buffer cannot be donated twice.
+        state = runner.place(with_learned(state, learned))
+        state = copied(state._replace(stored=None))._replace(stored=state.stored)
     writers = [run.writer for run in runs]
     return state._replace(stored=buffers.refilled(group, state.stored, writers, hosts))

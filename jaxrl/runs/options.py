@@ -44,6 +44,7 @@ class Options(NamedTuple):
     criterion: Criterion | None  # of the best checkpoint
     progress: bool
     keep_checkpoints: int = 2
+    movable: tuple[str, ...] = ()
 
 
 def _after(count: int, every: int | None) -> float:

@@ -4,7 +4,7 @@ import contextlib
 import functools
 import math
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -23,6 +23,7 @@ from jaxrl.core.spaces import Spec
 from jaxrl.envs.blow_ups import is_finite
 from jaxrl.envs.hosted import HostEnv, refuse_tracing
 from jaxrl.envs.making import make_env, with_info
+from jaxrl.envs.moving import check_movable, moved
 from jaxrl.networks.building import check_params
 from jaxrl.networks.policy import Policy
 from jaxrl.ops import masked
@@ -80,7 +81,8 @@ def evaluate(
     """Play `num_episodes` whole episodes. On gymnax, it works under `jit` and `vmap`.
 
     Each environment plays a number of episodes fixed in advance, so short ones are not favoured.
-    The `env` that the policy trained on gets the same `env_options`, unless you give others.
+    The `env` that the policy trained on gets the same `env_options`, unless you give others. One
+    that has a schedule gets its last value.
     `greedy` takes the likeliest action, not a sample.
     An episode that reaches `max_steps` is cut there, with a warning. The result is `Scores`, or
     with `log_info` a `ScoresWithInfo`.
@@ -90,23 +92,29 @@ def evaluate(
     cap = checked("max_steps", max_steps, int, at_least=1, at_most=MAX_INT32)
     greedy = checked("greedy", greedy, bool)
     names = checked("log_info", log_info, tuple, items=(str, ...))
-    adapted = with_info(env_for(policy, env, env_options), names)
-    scores = play(policy, adapted, as_key(key), num_episodes, names, greedy, cap)
+    policy, adapted = placed(policy, env, env_options)
+    scores = play(policy, with_info(adapted, names), as_key(key), num_episodes, names, greedy, cap)
     return scores if names else Scores(*scores[:2])
 
 
-def env_for(policy: Policy, env: Any, options: Mapping[str, Any] | None) -> Any:
-    """`env`, adapted, if `policy` can play it."""
-    if options is None and policy.home:
-        is_home = policy.home.name == (env if isinstance(env, str) else None)
-        options = policy.home.options if is_home else None
-    adapted = make_env(env, checked("env_options", options or {}, Mapping), 0, policy.spec.reading)
+def placed(policy: Policy, env: Any, options: Mapping[str, Any] | None) -> tuple[Policy, Any]:
+    """`policy` with the `moved` options that hold in `env`, and that adapted, if it can play it."""
+    home, kept = policy.home, {}
+    given = {} if options is None else checked("env_options", options, Mapping)
+    if home and home.name == (env if isinstance(env, str) else None):
+        given = dict(home.options) if options is None else given
+        same = {n for n, x in given.items() if repr(x) == repr(home.options.get(n))}
+        kept = {n: x for n, x in (policy.moved or {}).items() if options is None or n in same}
+    traced = {name: x for name, x in given.items() if isinstance(x, jax.core.Tracer)}
+    given = {name: x for name, x in given.items() if name not in traced}
+    adapted = make_env(env, given, 0, policy.spec.reading)
+    check_movable(adapted, traced)
     if not policy.spec.has_shapes_of(adapted.spec):
         raise ConfigError(
             f"env has {adapted.spec}, but the policy trained on {policy.spec}; pass the env and "
             "env_options of its training"
         )
-    return adapted
+    return policy.replace(moved=kept | traced or None), adapted  # type: ignore[attr-defined]
 
 
 def play(
@@ -188,6 +196,7 @@ class Acting:
 def _play(acting: Acting, env: CompiledEnv, count: int, cap: int) -> tuple[Scores, Any, Array]:
     """Each episode has an environment of its own."""
     keys = functools.partial(key_at, acting.origin, index=jnp.arange(count))
+    env = moved(env, acting.policy.moved)
 
     def step(loop: tuple[Any, ...]) -> tuple[Any, ...]:
         playing, position, state, now, carry, scores, info = loop
@@ -207,25 +216,84 @@ def _play(acting: Acting, env: CompiledEnv, count: int, cap: int) -> tuple[Score
 
 
 def _play_on_host(acting: Acting, env: HostEnv, count: int, cap: int) -> tuple[Scores, Any, int]:
-    """Of `width` environments, number `i` plays episodes `i`, `i + width` and so on."""
-    width = math.ceil(count / math.ceil(count / _MOST_HOST_ENVS))
-    episode, age, position, cut = np.arange(width), np.zeros(width, int), 0, 0
     returns, lengths = np.zeros(count, np.float64), np.zeros(count, np.int32)
-    info = np.zeros((count, len(env.logged)), np.float32)
-    # No training run starts its environments at this position, so none has seen these seeds.
-    with contextlib.closing(env.open(seeds_at(acting.origin, episode, 2**32))) as pool:
+    info, cut = np.zeros((count, len(env.logged)), np.float32), 0
+    for rows in rows_of(acting, env, count, cap):
+        counts = rows.is_new & ~rows.now.first
+        episodes, cut = rows.episode[counts], cut + int((rows.is_cut & rows.is_new).sum())
+        returns[episodes] += rows.now.raw_reward[counts]
+        lengths[episodes] += 1
+        if env.logged:
+            info[episodes] = rows.now.info[counts]
+    return Scores(jnp.asarray(returns, jnp.float32), jnp.asarray(lengths)), jnp.asarray(info), cut
+
+
+class Rows(NamedTuple):
+    """One timestep of each environment that `rows_of` plays."""
+
+    now: TimeStep
+    action: Any  # that led to it
+    episode: np.ndarray
+    is_new: np.ndarray  # and of an episode that counts
+    is_cut: np.ndarray  # there, for its length
+
+
+def rows_of(acting: Acting, env: Any, count: int, cap: int) -> Iterator[Rows]:
+    """Of `width` environments, number `i` plays episodes `i`, `i + width` and so on."""
+    width = getattr(env, "only_count", 0) or math.ceil(count / math.ceil(count / _MOST_HOST_ENVS))
+    episode, age, position = np.arange(width), np.zeros(width, int), 0
+    with contextlib.closing(open_pool(env, acting, width)) as pool:
         now, carry = pool.reset(), acting.carries(width)
-        while (playing := episode < count).any():
-            action, carry = acting.act_on_host(now, carry, position)
+        yield Rows(now, None, episode, episode < count, age > 0)
+        while (episode < count).any():
+            action, after = acting.act_on_host(now, carry, position)
+            waiting = np.zeros(width, bool) if pool.waiting is None else pool.waiting
+            carry = select(jnp.asarray(waiting), carry, after) if waiting.any() else after
             now, position = pool.step(action), position + 1
-            counts = playing & ~now.first
-            returns[episode[counts]] += now.raw_reward[counts]
-            lengths[episode[counts]] += 1
-            if env.logged:
-                info[episode[counts]] = now.info[counts]
-            age = (age + 1) * ~now.first
+            age = (age + ~waiting) * ~now.first
             if (is_cut := (age >= cap) & ~now.last).any():
                 pool.interrupt(is_cut)
-                cut += int((is_cut & playing).sum())
+            yield Rows(now, action, episode, (episode < count) & ~waiting, is_cut)
             episode = episode + width * (now.last | is_cut)
-    return Scores(jnp.asarray(returns, jnp.float32), jnp.asarray(lengths)), jnp.asarray(info), cut
+
+
+def open_pool(env: Any, acting: Acting, count: int) -> Any:
+    """Environments of any kind, to be stepped from Python."""
+    options = acting.policy.moved or {}
+    if not isinstance(env, HostEnv):
+        return Stepped(moved(env, options), acting.origin, count)
+    # No training run starts its environments at this position, so none has seen these seeds.
+    pool = env.open(seeds_at(acting.origin, np.arange(count), 2**32))
+    pool.move(options)
+    return pool
+
+
+class Stepped:
+    """A `CompiledEnv` as a `Pool`."""
+
+    waiting = None
+
+    def __init__(self, env: CompiledEnv, origin: Origin, count: int) -> None:
+        def step(state: Any, last: Array, action: Any, position: Array) -> Any:
+            return env.step(state, last, action, keys(STEP, position=position))
+
+        keys = functools.partial(key_at, origin, index=np.arange(count))
+        self._reset, self._step = jax.jit(lambda: env.reset(keys(START, position=0))), jax.jit(step)
+        self._position = 0
+
+    def reset(self) -> TimeStep:
+        return self._shown(*self._reset())
+
+    def step(self, action: Any) -> TimeStep:
+        self._position += 1
+        return self._shown(*self._step(self.state, self._last, action, self._position - 1))
+
+    def interrupt(self, which: np.ndarray) -> None:
+        self._last = self._last | which
+
+    def close(self) -> None:
+        self.state = None
+
+    def _shown(self, state: Any, now: TimeStep) -> TimeStep:
+        self.state, self._last = state, (now := jax.device_get(now)).last
+        return now

@@ -13,10 +13,12 @@ from jax.extend.core import jaxprs_in_params
 from jax.sharding import NamedSharding
 from jaxtyping import PyTree
 
+from jaxrl.core.config.options import value_of
 from jaxrl.core.config.run import RunConfig
 from jaxrl.core.config.tracing import Floats
 from jaxrl.core.records import Row, is_key
 from jaxrl.core.trees import copied
+from jaxrl.envs.hosted import HostEnv
 from jaxrl.feeds.clocks import Until
 from jaxrl.networks.policy import Policy
 from jaxrl.ops.kernels.sparse import select
@@ -36,11 +38,14 @@ class Seated(NamedTuple):
 
 
 class Group:
-    """One run. `runner` may be another's, whose config differs in its seed and these `floats`."""
+    """One run. `runner` may be another's, whose config differs in its seed and these `floats`.
+
+    Their values may be changed between chunks.
+    """
 
     def __init__(self, runner: Runner, config: RunConfig, floats: Iterable[str] = ()) -> None:
         self.runner, self.configs, self.seats = runner, [config], list[Seat]([()])
-        self.floats: Floats = {name: np.float32(getattr(config, name)) for name in floats}
+        self.floats: Floats = {name: np.float32(value_of(config, name)) for name in floats}
 
     def init(self, starts: Sequence[Seated | None]) -> RunState:
         """A state of its own, in which each run goes on from its start, or is new without one."""
@@ -59,7 +64,7 @@ class Group:
 
     def policies(self, state: RunState) -> list[Policy]:
         params = self.each(jax.tree.map(devices.fetch, state.learner.params))
-        return [self.runner.policy(jax.device_put(x)) for x in params]
+        return [self.runner.policy(jax.device_put(x), self.floats) for x in params]
 
     def score(self, index: int, policy: Policy, episodes: int) -> Row:
         """The evaluation of one run, which `jaxrl eval` would repeat exactly."""
@@ -68,7 +73,7 @@ class Group:
 
     def scores(self, state: RunState, episodes: int) -> list[Row]:
         """Those of all runs at once, which is quicker and may round otherwise."""
-        return [self.score(0, self.policies(state)[0], episodes)]
+        return [self.score(i, x, episodes) for i, x in enumerate(self.policies(state))]
 
 
 class MappedGroup(Group):
@@ -115,11 +120,14 @@ class MappedGroup(Group):
     @contextlib.contextmanager
     def running(self, state: RunState) -> Iterator[Running]:
         program = self.runner.jitted(_advance_all, static_argnums=0)
-        program = program.lower(self._mesh, state, self.floats, np.int32(1), np.True_).compile()
+        data = devices.replicated(self.runner.context.dataset, self._mesh)
+        program = program.lower(
+            self._mesh, state, self.floats, np.int32(1), np.True_, data
+        ).compile()
         lost: set[int] = set()
 
         def advance(state: RunState, count: int, is_new: bool, until: Until) -> Advanced:
-            after = program(state, self.floats, np.int32(count), np.bool_(is_new))
+            after = program(state, self.floats, np.int32(count), np.bool_(is_new), data)
             ends = self.each(jax.device_get((after.diverged_at, after.blow_ups)))
             diverged = {
                 i: failure_at(self.runner.clock.step(int(update), None), blow_ups)
@@ -132,6 +140,8 @@ class MappedGroup(Group):
         yield Running(advance)
 
     def scores(self, state: RunState, episodes: int) -> list[Row]:
+        if isinstance(self.runner.scored_env, HostEnv):
+            return super().scores(state, episodes)
         score = self.runner.jitted(_score_all, static_argnums=(0, 1))
         means = jax.device_get(score(self._mesh, episodes, state.learner.params, self._seeds))
         return [{name: float(x) for name, x in own.items()} for own in self.each(means)]
@@ -151,7 +161,7 @@ def most_mapped(runner: Any) -> int:
 
 
 def _scores(runner: Runner, policy: Policy, seed: Any, episodes: int) -> Any:
-    return score_run(policy, runner.envs.train, seed, episodes, runner.config.log_info)
+    return score_run(policy, runner.scored_env, seed, episodes, runner.config.log_info)
 
 
 def _init_all(runner: Runner, mesh: Any, seeds: Any, floats: Floats) -> RunState:
@@ -162,8 +172,8 @@ def _init_all(runner: Runner, mesh: Any, seeds: Any, floats: Floats) -> RunState
 
 
 def _advance_all(runner: Any, mesh: Any, state: RunState, floats: Floats, *shared: Any) -> RunState:
-    def advance(state: RunState, floats: Floats, count: Any, is_new: Any) -> RunState:
-        return compiled.advance(runner, state, count, is_new, None, floats)
+    def advance(state: RunState, floats: Floats, count: Any, is_new: Any, data: Any) -> RunState:
+        return compiled.advance(runner, state, count, is_new, None, floats, data)
 
     return devices.over_runs(advance, mesh, len(shared))(state, floats, *shared)
 

@@ -3,6 +3,7 @@
 from collections.abc import Collection
 from typing import Any
 
+from jaxrl.core.config.off_policy import ReplayConfig
 from jaxrl.core.config.run import RunConfig
 from jaxrl.core.config.settings import Role, settings_of, with_role
 from jaxrl.core.errors import ConfigError, unknown
@@ -24,6 +25,10 @@ def refuse_inert(
     reasons = _declared(config, varied)
     if "network" not in varied:
         reasons = _given_network(reasons, config, getattr(actor, "network", None))
+    if "recurrent" not in varied and not actor.recurrent and isinstance(config, ReplayConfig):
+        reasons |= dict.fromkeys(("sequence_length", "burn_in"), "the network has no memory")
+    if "critic" in own:
+        reasons["critic_sizes"] = "you passed your own critic"
     for part in own:
         # Beside the user's own env, the setting `env` may still name the run.
         replaced = (

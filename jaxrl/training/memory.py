@@ -12,7 +12,7 @@ from jaxrl.core.errors import ConfigError
 from jaxrl.core.machine import usable_memory
 from jaxrl.core.text import size
 from jaxrl.envs.hosted import HostEnv
-from jaxrl.feeds import Replay
+from jaxrl.feeds import Offline, Replay
 from jaxrl.ops.kernels.plugins import will_use_accelerator
 from jaxrl.training.learning.algorithm import Algorithm
 from jaxrl.training.learning.descent import width_of
@@ -70,6 +70,8 @@ def needs(runner: Runner, num_devices: int) -> list[Need]:
             "num_envs, num_test_envs or resets_per_rollout",
         ),
     ]
+    if runner.context.dataset is not None:
+        parts.append(Need("the dataset", bytes_of(runner.context.dataset), "its size"))
     if isinstance(algorithm.feed, Replay):
         buffer = algorithm.feed.buffer
         action = sum(4 * math.prod(x.shape) for x in jax.tree.leaves(env.spec.action_parts))
@@ -85,8 +87,10 @@ def _gradient_step_bytes(config: RunConfig, algorithm: Algorithm) -> int:
     if isinstance(config, MinibatchConfig):  # whose narrow rows are all made ready together
         length = length if actor.recurrent else 1
         shuffled = 2 * _BYTES_BESIDE_OBSERVATION * config.num_epochs * config.steps_per_update
-    length = 1 if isinstance(algorithm.feed, Replay) else length
     rows = config.minibatch_size // config.num_devices
+    if isinstance(algorithm.feed, Replay | Offline):
+        length = algorithm.feed.buffer.sequence_length or 1
+        rows *= length
     width = width_of(length, max(1, rows // length), actor.microbatch_size)
     return actor.bytes_per_row * length * width + shuffled // config.num_devices
 
@@ -113,9 +117,9 @@ def refuse_what_cannot_fit(runner: Runner) -> None:
             f"the environments themselves take {size(pools // hosts)}, but there is "
             f"{size(memory)} of memory; lower num_envs or num_test_envs"
         )
-    for env, count in zip(runner.envs, counts, strict=True):
+    for env, count, threads in zip(runner.envs, counts, (config.num_actor_threads, 1), strict=True):
         if isinstance(env, HostEnv):
-            env.check_count(count // hosts)
+            env.check_count(count // hosts // (threads if env.only_count else 1))
     parts, room = needs(runner, num_devices), memory_per_device(max(1, num_devices // hosts))
     if (total := sum(part.bytes for part in parts)) > room:
         raise ConfigError(

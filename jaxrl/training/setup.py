@@ -5,20 +5,28 @@ import warnings
 from collections.abc import Collection
 from typing import Any
 
+import jax
+
+from jaxrl.core.config.off_policy import CriticConfig, ReplayConfig
 from jaxrl.core.config.run import RunConfig
 from jaxrl.core.errors import ConfigError
 from jaxrl.core.readings import Reading
 from jaxrl.core.records import Context, UserObjects
 from jaxrl.core.spaces import ACTION_MASK
+from jaxrl.envs.goals import goals_of
 from jaxrl.envs.hosted import HostEnv
 from jaxrl.envs.making import make_env, with_info
 from jaxrl.feeds import Episodes
 from jaxrl.ops.kernels.plugins import will_use_accelerator
 from jaxrl.training.inert import refuse_inert
-from jaxrl.training.memory import refuse_what_cannot_fit
+from jaxrl.training.learning.parts import check_parts
+from jaxrl.training.memory import memory_per_device, refuse_what_cannot_fit
 from jaxrl.training.runners.base import Envs, Runner
 from jaxrl.training.runners.compiled import CompiledRunner
 from jaxrl.training.runners.host.runner import HostRunner
+from jaxrl.training.runners.playing import StandIn
+
+_DATA_SHARE = 0.5  # of a device's memory, beyond which a dataset is streamed
 
 
 def prepare(
@@ -35,6 +43,14 @@ def prepare(
     )
     refuse_what_cannot_fit(runner)
     refuse_inert(config, runner.algorithm.actor, own.names, varied)
+    if frozen := getattr(config, "freeze", ()):
+        check_parts(
+            "freeze", frozen, jax.eval_shape(runner.algorithm.init, jax.random.key(0)).params
+        )
+    if own.critic is not None and not isinstance(config, CriticConfig):
+        raise ConfigError(
+            f"critic is for SAC, TD3 and their like; give {config.algorithm} a network"
+        )
     _warn_of_costly_resets(runner)
     return runner
 
@@ -52,6 +68,8 @@ def _warn_of_costly_resets(runner: Runner) -> None:
 
 def make_envs(config: RunConfig, own: UserObjects) -> Envs:
     source = config.env if own.env is None else own.env
+    if config.is_offline:
+        return Envs(_unplayed(config, source, own))
     workers = -(-config.num_env_workers // config.num_actor_threads)  # for each part of the pool
     train = with_info(
         make_env(source, config.env_options, workers, config.env_reading), config.log_info
@@ -89,6 +107,32 @@ def make_envs(config: RunConfig, own: UserObjects) -> Envs:
     return Envs(train, _make_test_env(config, test_source, train))
 
 
+def _unplayed(config: RunConfig, source: Any, own: UserObjects) -> StandIn:
+    scored = None
+    if not isinstance(source, str) or source:
+        scored = with_info(
+            make_env(source, config.env_options, 0, config.env_reading), config.log_info
+        )
+    dataset, spec = _dataset(config, own, scored and scored.spec)
+    return StandIn(spec, scored=scored, dataset=dataset)
+
+
+def _dataset(config: Any, own: UserObjects, spec: Any) -> tuple[Any, Any]:
+    source = getattr(config, "dataset", "") or None if own.dataset is None else own.dataset
+    is_needed = config.is_offline or getattr(config, "demonstrations", 0) != 0
+    if source is None and is_needed:
+        user = config.algorithm if config.is_offline else "demonstrations"
+        raise ConfigError(f"{user} needs a dataset; set dataset = 'minari:ID', or pass dataset=")
+    if source is None:
+        return None, spec
+    if not is_needed:
+        fix = "set demonstrations = 0.5" if isinstance(config, ReplayConfig) else "use bc or iql"
+        raise ConfigError(f"{config.algorithm} would never draw from dataset; {fix}")
+    from jaxrl.training.data.reading import read_dataset  # which is slow to import
+
+    return read_dataset(source, spec, int(_DATA_SHARE * memory_per_device(config.num_devices)))
+
+
 def make_runner(
     config: RunConfig,
     envs: Envs,
@@ -108,6 +152,10 @@ def make_runner(
         *known,
         starts_trained,
         own.env is not None,
+        own.critic,
+        envs.train.dataset if config.is_offline else _dataset(config, own, envs.train.spec)[0],
+        goals_of(envs.train) if getattr(config, "hindsight_goals", 0) else None,
+        getattr(envs.train, "may_wait", False),
     )
     if not isinstance(envs.train, HostEnv):
         return CompiledRunner(config, envs, context, mesh)

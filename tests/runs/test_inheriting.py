@@ -59,3 +59,60 @@ def test_a_gaussian_that_was_not_stretched_is_not_taken_for_one_that_is(tmp_path
     jaxrl.fit(small(jaxrl.a2c, 1, env_reading=["unscaled_heads"]), tmp_path / "a", **own)
     with pytest.raises(jaxrl.ConfigError, match=r"env_reading = \['unscaled_heads'\]; give"):
         jaxrl.fit(small(jaxrl.a2c, 1), tmp_path / "b", init_from=tmp_path / "a", **own)
+
+
+def weights_of(result):
+    return result.policy.params.weights
+
+
+def test_make_train_starts_from_a_policy_or_any_checkpoint_and_stays_pure(tmp_path):
+    config = small(jaxrl.a2c, policy_lag=1)
+    jaxrl.fit(config, tmp_path, checkpoint_every_steps=64, keep_checkpoints=4)
+    early, still = jaxrl.load_policy(tmp_path, checkpoint=128), {"learning_rate": 0.0}
+    for source in ({"init_from": early}, {"init_from": tmp_path, "init_checkpoint": 128}):
+        train = jaxrl.a2c.make_train(small(jaxrl.a2c, 1, policy_lag=1, **still), **source)
+        both = jax.vmap(train)(jax.random.split(KEY))
+        assert_same(jax.tree.map(lambda x: x[1], weights_of(both)), early.params.weights)
+    jaxrl.fit(config, tmp_path / "b", init_from=early)
+    with pytest.raises(jaxrl.ConfigError, match=r"holds a different run \(init_from"):
+        jaxrl.fit(config, tmp_path / "b", init_from=jaxrl.load_policy(tmp_path))
+
+
+def test_named_parts_move_to_other_spaces_and_frozen_ones_stay():
+    sizes = {"hidden_sizes": (8, 8), "optimizer": "adam"}
+    old = jaxrl.ppo.make_train(small(jaxrl.ppo, **sizes))(KEY).policy
+    config = small(jaxrl.a2c, env="Acrobot-v1", freeze=["torso.dense_1", "normaliser"], **sizes)
+    for parts, message in {
+        (): "name the parts that",
+        ("torso",): r"dense_0.weight of shape \(8, 6",
+    }.items():
+        with pytest.raises(jaxrl.ConfigError, match=message):
+            jaxrl.a2c.make_train(config, init_from=old, init_parts=parts)
+    train = jaxrl.a2c.make_train(config, init_from=old, init_parts=["torso.dense_1"])
+    new = train(KEY).policy.params
+    assert_same(*(x.weights["torsos_actor"]["dense_1"] for x in (new, old.params)))
+    assert new.weights["torsos_actor"]["dense_0"]["bias"].any()
+    assert new.observation_statistics.num_samples == 0
+
+
+def test_frozen_critics_feel_no_weight_decay():
+    train = jaxrl.sac.make_train(tiny("sac", freeze=["critic"], weight_decay=0.1))
+    early, late = (train(KEY, until_step=n).state.learner for n in (16, 128))
+    assert_same(early.critics.weights, late.critics.weights)
+    assert (
+        early.params.weights["head"]["actions"]["bias"]
+        != late.params.weights["head"]["actions"]["bias"]
+    ).all()
+
+
+@pytest.mark.parametrize(
+    ("config", "options", "message"),
+    [
+        ({"freeze": ["body"]}, {}, "freeze has 'body', but .* policy_head, torso, critic_torso"),
+        ({}, {"init_parts": ["torso"]}, "give that too"),
+        ({}, {"init_checkpoint": "best"}, "give that run as init_from"),
+    ],
+)
+def test_an_unknown_part_gets_the_list(config, options, message):
+    with pytest.raises(jaxrl.ConfigError, match=message):
+        jaxrl.ppo.make_train(config, **options)

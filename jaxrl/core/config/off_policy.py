@@ -2,8 +2,8 @@
 
 import dataclasses
 
-from jaxrl.core.config.parts import ACTIVATIONS, OptimizerConfig, TorsoConfig
-from jaxrl.core.config.run import MAX_INT32, RunConfig
+from jaxrl.core.config.parts import ACTIVATIONS, NetworkConfig, OptimizerConfig
+from jaxrl.core.config.run import MAX_INT32, OF_PLAY, RunConfig
 from jaxrl.core.config.settings import Role, setting
 from jaxrl.core.errors import ConfigError
 
@@ -33,17 +33,49 @@ class ReplayConfig(RunConfig):
     """The settings of `feeds.Replay`."""
 
     buffer_size: int = setting(
-        100_000, "Steps that the replay buffer holds.", at_least=1, at_most=MAX_INT32
+        100_000,
+        "Steps that the replay buffer holds.",
+        at_least=1,
+        at_most=MAX_INT32,
+        applies=OF_PLAY,
     )
-    batch_size: int = setting(256, "Transitions per gradient step.", at_least=1, at_most=2**24)
-    num_batches: int = setting(1, "Gradient steps after each rollout.", at_least=1, at_most=2**20)
-    warm_up_steps: int = setting(1000, "Steps to collect before learning starts.", at_least=0)
+    batch_size: int = setting(
+        256, "Transitions, or sequences of them, per gradient step.", at_least=1, at_most=2**24
+    )
+    num_batches: int = setting(
+        1, "Gradient steps after each rollout.", at_least=1, at_most=2**20, applies=OF_PLAY
+    )
+    warm_up_steps: int = setting(
+        1000, "Steps to collect before learning starts.", at_least=0, applies=OF_PLAY
+    )
     n_step: int = setting(1, "Most rewards before a target bootstraps.", at_least=1, at_most=256)
     gamma: float = setting(0.99, "Discount.", at_least=0, at_most=1)
     checkpoint_buffer: bool = setting(
         True,
         "Save the buffer. Without, a resumed run starts with an empty one.",
+        applies=OF_PLAY,
         roles=Role.MAY_CHANGE,
+    )
+    sequence_length: int = setting(
+        16, "The steps of each draw, for a network with memory.", at_least=1, at_most=2**16
+    )
+    burn_in: int = setting(
+        8, "The steps before those, which only fill that memory.", at_least=0, at_most=2**16
+    )
+    dataset: str = setting("", "A local Minari dataset, as `minari:ID`.", roles=Role.TASK)
+    demonstrations: float = setting(
+        0.0,
+        "The share of each batch that is drawn from `dataset`.",
+        at_least=0,
+        at_most=1,
+        applies=OF_PLAY,
+    )
+    hindsight_goals: int = setting(
+        0,
+        "Draws that are given a goal which their episode later reached, for each that is not.",
+        at_least=0,
+        at_most=1000,
+        applies=OF_PLAY,
     )
 
     def __post_init__(self) -> None:
@@ -53,6 +85,8 @@ class ReplayConfig(RunConfig):
                 f"batch_size = {self.batch_size} does not divide among {self.num_devices} "
                 f"devices; make it a multiple of num_devices, such as {self.batch_size + missing}"
             )
+        if self.is_offline:
+            return
         least = self.steps_per_update * max(2, self.warm_up_updates)
         if self.buffer_size < least:
             raise ConfigError(
@@ -78,6 +112,25 @@ class ReplayConfig(RunConfig):
     @property
     def minibatch_size(self) -> int:
         return self.batch_size
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class OfflineConfig(ReplayConfig):
+    """The settings of `feeds.Offline`. List it first among the bases."""
+
+    is_offline = True
+
+    env: str = setting("", "An environment to score the policy on, if there is one.")
+    total_steps: int = setting(50_000, "Gradient steps to train for.", at_least=1)
+    num_envs: int = setting(1, "It stays 1, as nothing is played.", choices=[1])
+    rollout_length: int = setting(1, "It stays 1, as nothing is played.", choices=[1])
+
+    def _check_actors(self) -> None:
+        """It has none."""
+
+    @property
+    def num_gradient_steps(self) -> int:
+        return self.total_steps
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -117,7 +170,7 @@ class AtomsConfig(RunConfig):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class CriticConfig(AtomsConfig, ReplayConfig, OptimizerConfig, TorsoConfig):
+class CriticConfig(AtomsConfig, ReplayConfig, OptimizerConfig, NetworkConfig):
     """The settings of `BoundedActor` and `Critics`, with defaults for continuous control."""
 
     env: str = "Pendulum-v1"

@@ -109,6 +109,14 @@ class OptimizerConfig(RunConfig):
     optimizer_eps: float = setting(
         1e-5, "The epsilon in the optimiser's denominator.", above=0, roles=Role.OF_OPTIMIZER
     )
+    adam_beta1: float = setting(
+        0.9,
+        "The decay of Adam's mean gradient.",
+        at_least=0,
+        at_most=0.9999,
+        applies={"optimizer": ["adam", "radam"]},
+        roles=Role.OF_OPTIMIZER,
+    )
     rmsprop_form: str = setting(
         "pytorch",
         "RMSProp's epsilon is outside the square root, or inside with squares that start at 1.",
@@ -122,6 +130,9 @@ class OptimizerConfig(RunConfig):
     )
     max_grad_norm: float = setting(
         0.5, "Limit on the gradient's global norm.", above=0, inf_is_off=True
+    )
+    freeze: tuple[str, ...] = setting(
+        (), "Parts of the policy that stay as they start, such as `torso` or `normalizer`."
     )
 
 

@@ -14,7 +14,9 @@ from jaxrl.core.readings import Reading
 MAX_INT32 = 2**31 - 1
 TRACED = "_traced"  # An instance's attribute that names the settings whose values are traced.
 
-_count = partial(setting, 0, at_least=0, at_most=MAX_INT32)
+OF_PLAY = {"is_offline": [False]}  # `applies`, for a setting of how data is gathered
+
+_count = partial(setting, 0, at_least=0, at_most=MAX_INT32, applies=OF_PLAY)
 _LENGTH, _LAYOUT = Role.TASK | Role.MAY_CHANGE, Role.INCIDENTAL | Role.MAY_CHANGE
 
 
@@ -27,6 +29,7 @@ class RunConfig:
     """
 
     algorithm: ClassVar[str]
+    is_offline: ClassVar[bool] = False  # whether it learns from a dataset, and plays nothing
     _is_built_in: ClassVar[bool] = False
 
     env: str = setting(
@@ -41,7 +44,10 @@ class RunConfig:
         roles=Role.TASK,
     )
     test_env: str = setting(
-        "", "An environment to play and log but never learn from; `same` is `env`.", roles=Role.TASK
+        "",
+        "An environment to play and log but never learn from; `same` is `env`.",
+        applies=OF_PLAY,
+        roles=Role.TASK,
     )
     test_env_options: Mapping[str, Any] = setting(
         {}, "The options of `test_env`, which inherits no `env_options`.", roles=Role.TASK
@@ -61,7 +67,7 @@ class RunConfig:
         roles=Role.TASK,
     )
     timeout_is_terminal: bool = setting(
-        False, "Treat a time limit as a termination, as older code does."
+        False, "Treat a time limit as a termination, as older code does.", applies=OF_PLAY
     )
 
     total_steps: int = setting(
@@ -125,12 +131,6 @@ class RunConfig:
         for name, declared in settings_of(type(self)).items():
             if name not in vars(self).get(TRACED, ()):
                 object.__setattr__(self, name, declared.check(getattr(self, name)))
-        for name, count in (("num_envs", self.num_envs), ("num_test_envs", self.test_group_size)):
-            if missing := -count % self.num_devices:
-                raise ConfigError(
-                    f"{name} = {count} does not divide among {self.num_devices} devices; make "
-                    f"{name} a multiple of num_devices, such as {count + missing}"
-                )
         self._check_actors()
         if self.resets_per_rollout > self.rollout_length:
             raise ConfigError(
@@ -150,6 +150,12 @@ class RunConfig:
             )
 
     def _check_actors(self) -> None:
+        for name, count in (("num_envs", self.num_envs), ("num_test_envs", self.test_group_size)):
+            if missing := -count % self.num_devices:
+                raise ConfigError(
+                    f"{name} = {count} does not divide among {self.num_devices} devices; make "
+                    f"{name} a multiple of num_devices, such as {count + missing}"
+                )
         if self.num_actor_devices and not self.policy_lag:
             raise ConfigError(
                 f"num_actor_devices = {self.num_actor_devices} is for acting while the learner "

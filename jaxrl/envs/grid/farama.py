@@ -12,7 +12,7 @@ import numpy as np
 
 from jaxrl.core.errors import missing_extra
 from jaxrl.core.readings import Reading
-from jaxrl.envs.gymnasium.adapter import GymnasiumEnv
+from jaxrl.envs.gymnasium.adapter import GymnasiumEnv, built
 
 
 def make_minigrid_env(name: str, options: Mapping[str, Any], num_workers: int) -> GymnasiumEnv:
@@ -25,7 +25,8 @@ def make_minigrid_env(name: str, options: Mapping[str, Any], num_workers: int) -
     if importlib.util.find_spec("minigrid") is None:
         raise missing_extra("a minigrid: env", "minigrid")
     build = partial(WholeMaze, name, max_steps, seed)
-    env = GymnasiumEnv(build, {}, num_workers, Reading())
+    with built(build) as sample:
+        env = GymnasiumEnv(build, sample, {}, num_workers, Reading())
     env.spec = cells.maze_spec(*env.spec.observation["grid"].shape[:2])
     env.time_limit = max_steps
     return env

@@ -1,51 +1,85 @@
-"""Gymnasium environments, from an id or a user's function."""
+"""Single Gymnasium environments, of which jaxrl makes as many as it needs."""
 
 import contextlib
-import importlib
 import time
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import gymnasium
 import numpy as np
 
-from jaxrl.core.errors import ConfigError, lost_statistics, one_line, unknown
+from jaxrl.core.config.options import OPTION, Spans
+from jaxrl.core.config.settings import checked
+from jaxrl.core.errors import ConfigError, one_line, unknown
 from jaxrl.core.readings import Reading
 from jaxrl.core.records import TimeStep
-from jaxrl.core.registry import IF_OWN
 from jaxrl.core.spaces import Spec
-from jaxrl.envs.gymnasium.group import Group, exits_as_error, layers, number_in, shared_instance
+from jaxrl.envs.batched import with_attributes
+from jaxrl.envs.gymnasium.group import (
+    RESET,
+    Group,
+    exits_as_error,
+    holder_of,
+    layers,
+    number_in,
+    shared_instance,
+)
 from jaxrl.envs.gymnasium.spaces import spec_of
 from jaxrl.envs.gymnasium.subprocesses import SubprocessGroup, pickled
 from jaxrl.envs.hosted import HostEnv, Pool
+from jaxrl.envs.moving import check_known, numbers_of, refuse_derived
 
 _MOST_ENVS = 2**16  # on one host; each is a Python object, and they step one after another
 _SECONDS_TO_PROBE = 5.0
 
-_STATISTICS = ("obs_rms", "return_rms")  # as Gymnasium's wrappers and their copies name them
-
 
 class GymnasiumEnv(HostEnv):
-    """`options` go to `gymnasium.make`, or to the user's function."""
+    """`build` makes one, such as `sample`, which then takes `options` as `Group.move` does."""
+
+    _ranges: Spans = {}  # noqa: RUF012
 
     def __init__(
-        self, source: Any, options: Mapping[str, Any], num_workers: int, reading: Reading
+        self,
+        build: partial[Any],
+        sample: gymnasium.Env,
+        options: dict[str, Any],
+        num_workers: int,
+        reading: Reading,
     ) -> None:
-        if not (isinstance(source, str) or callable(source)):
-            raise ConfigError(
-                f"env is {source}, but each of num_envs needs its own; pass a function that "
-                "builds one environment, such as lambda: gymnasium.make('CartPole-v1')"
-            )
-        self._build = partial(_maker(source) if isinstance(source, str) else source, **options)
+        self._build, self._options, self._first = build, options, sample.unwrapped
         self._num_workers, self._scores_wrappers = num_workers, reading.score_wrappers
-        self._pickled = pickled(self._build) if num_workers else b""
-        with contextlib.closing(sample := self._sample()):
-            self.spec = spec_of(sample.observation_space, sample.action_space, reading.plain_spaces)
-            if not reading.allow_running_statistics:
-                _refuse_statistics(sample)
-        self._first = sample.unwrapped
+        self._numbers = [name for layer in layers(sample) for name in numbers_of(layer)]
+        self._pickled = pickled(build) if num_workers else b""
+        self.spec = spec_of(sample.observation_space, sample.action_space, reading.plain_spaces)
+        for name, value in options.items():
+            if name not in self._numbers and not name.startswith(RESET):
+                raise ConfigError(
+                    f"{OPTION}{name} is no argument of env's constructor, and "
+                    f"{unknown('attribute', name, self._numbers or ['none'])} (an option of "
+                    f"reset is named {RESET}{name})"
+                )
+            if name in self._numbers:
+                checked(OPTION + name, value, float, inf_is_off=True)
+
+    def check_option(self, name: str) -> None:
+        def holder(**options: Any) -> gymnasium.Env:
+            with contextlib.closing(built(partial(self._build, **options))) as env:
+                return holder_of(env, name)
+
+        if not name.startswith(RESET):
+            check_known(name, self._numbers)
+        if name in self._build.keywords:
+            refuse_derived(holder, name, self._build.keywords[name])
+
+    def methods(self, *names: str) -> list[Any]:
+        """Those of an environment of their own, which stays open for as long as they are kept."""
+        (env := built(self._build)).reset(seed=0)
+        return [env.get_wrapper_attr(x) if env.has_wrapper_attr(x) else None for x in names]
+
+    def drawing(self, ranges: Spans) -> Self:
+        return with_attributes(self, {"_ranges": ranges})
 
     def check_count(self, count: int) -> None:
         if count > _MOST_ENVS:
@@ -54,7 +88,7 @@ class GymnasiumEnv(HostEnv):
                 f"{_MOST_ENVS:,}; lower num_envs or num_test_envs"
             )
         if count > max(1, self._num_workers):
-            with contextlib.closing(self._sample()) as second:
+            with contextlib.closing(built(self._build)) as second:
                 if second.unwrapped is self._first:
                     raise shared_instance()
 
@@ -64,11 +98,13 @@ class GymnasiumEnv(HostEnv):
             group = SubprocessGroup(self._pickled, len(seeds), self._num_workers)
         else:
             group = Group(self._build_rendering if self.render_mode else self._build, len(seeds))
+        if self._options or self._ranges:
+            group.move(self._options, self._ranges)
         return _Pool(group, self.spec, seeds, self.logged, self._scores_wrappers)
 
     def info_numbers(self) -> list[str] | None:
         """Some are given only at an episode's end, so this plays one at random."""
-        with contextlib.closing(self._sample()) as env, exits_as_error():
+        with contextlib.closing(built(self._build)) as env, exits_as_error():
             env.reset(seed=0)
             env.action_space.seed(0)
             deadline = time.monotonic() + _SECONDS_TO_PROBE
@@ -77,23 +113,6 @@ class GymnasiumEnv(HostEnv):
                 if terminated or truncated:
                     return [name for name in info if number_in(info, name) is not None]
         return None
-
-    def _sample(self) -> gymnasium.Env:
-        try:
-            with exits_as_error():
-                sample = self._build()
-        except Exception as error:
-            options = self._build.keywords
-            fix = f"check env_options {options}" if options else "see the cause"
-            raise ConfigError(f"env could not be built ({one_line(error)}); {fix}") from error
-        if not isinstance(sample, gymnasium.Env):
-            if isinstance(sample, gymnasium.vector.VectorEnv):
-                sample.close()
-            raise ConfigError(
-                f"env returned a {type(sample).__name__}, but must return one gymnasium.Env; "
-                "jaxrl makes num_envs of them"
-            )
-        return sample
 
     def _build_rendering(self) -> gymnasium.Env:
         """A user's function may set the mode itself, and take no argument."""
@@ -119,6 +138,10 @@ class _Pool(Pool):
     def reseed(self, seeds: list[int]) -> None:
         self._seeds = seeds
 
+    def move(self, options: Mapping[str, Any]) -> None:
+        if options:
+            self.vector.move({name: float(x) for name, x in options.items()}, {})
+
     def _reset(self) -> tuple[list[np.ndarray], Any]:
         self._scores: Any = np.zeros(len(self._seeds))
         return self.vector.reset(self._seeds), dict.fromkeys(self._logged, self._scores)
@@ -136,27 +159,10 @@ class _Pool(Pool):
         return timestep._replace(score=self._scores.astype(np.float32))
 
 
-def _refuse_statistics(env: gymnasium.Env) -> None:
-    for layer in layers(env)[:-1]:
-        if not getattr(layer, "update_running_mean", True):
-            continue
-        for name, x in vars(layer).items():
-            if name in _STATISTICS or type(x).__name__ == "RunningMeanStd":
-                is_of_rewards = name.startswith(("ret", "rew"))
-                setting = "normalize_returns" if is_of_rewards else "normalize_observations"
-                raise lost_statistics(type(layer).__name__, setting)
-
-
-def _maker(name: str) -> Callable[..., gymnasium.Env]:
-    """A subprocess lacks whatever this one has registered, so it is given the registry's entry."""
-    module, _, name = name.rpartition(":")
-    if module:
-        try:
-            importlib.import_module(module)
-        except (ImportError, TypeError) as error:
-            raise ConfigError(
-                f"env names the module {module!r} ({one_line(error)}); install it"
-            ) from error
-    if name not in gymnasium.registry:
-        raise ConfigError(f"{unknown('Gymnasium env', name, gymnasium.registry)} {IF_OWN}")
-    return partial(gymnasium.make, gymnasium.registry[name])
+def built(build: partial[Any]) -> Any:
+    try:
+        with exits_as_error():
+            return build()
+    except Exception as error:
+        fix = f"check env_options {build.keywords}" if build.keywords else "see the cause"
+        raise ConfigError(f"env could not be built ({one_line(error)}); {fix}") from error

@@ -19,6 +19,8 @@ from jaxrl.envs.containers import plain_keys
 
 Arrays = list[np.ndarray]  # one for each array of a space, in JAX's order, with a row per env
 
+RESET = "reset:"  # before the name of an entry in the options of `reset`
+
 _SPACES = ("observation_space", "action_space")
 
 
@@ -35,21 +37,29 @@ class Group:
         except BaseException:
             self.close()
             raise
-        self._seen = _leaves(self.envs[0].observation_space)
+        self._seen = leaves_of(self.envs[0].observation_space)
         self._action_space = self.envs[0].action_space
-        self._done = _leaves(self._action_space)
+        self._done = leaves_of(self._action_space)
         self._spaces = _own_spaces(self.envs)
-        self._paid = [_listen(env) for env in self.envs]
+        self._paid = [listen(env) for env in self.envs]
+        self._ranges: dict[str, tuple[float, float]] = {}
+        self._reset_options: list[dict[str, Any]] = [{} for _ in self.envs]
+
+    def move(self, options: dict[str, Any], ranges: dict[str, tuple[float, float]]) -> None:
+        """Set attributes now, or the options of later resets. `ranges` are drawn at each reset."""
+        self._ranges |= ranges
+        for index in range(len(self.envs)):
+            self._set(index, options)
 
     def reset(self, seeds: Sequence[int]) -> Arrays:
-        batch = self._blank()
+        batch, self._chances = self._blank(), [np.random.default_rng([x, 1]) for x in seeds]
         with exits_as_error():
-            for index, (env, seed) in enumerate(zip(self.envs, seeds, strict=True)):
+            for index, seed in enumerate(seeds):
                 # With the environment's own seed, a space would draw the same numbers as it does.
                 others = np.random.SeedSequence(seed).generate_state(len(self._spaces[index]))
                 for space, other in zip(self._spaces[index], others.tolist(), strict=True):
                     space.seed(other)
-                self._write(batch, index, env.reset(seed=seed)[0])
+                self._write(batch, index, self._restart(index, seed=seed))
         return batch
 
     def step(
@@ -61,14 +71,14 @@ class Group:
         environments of `restarts` reset instead.
         """
         batch, signals = self._blank(), np.zeros((len(self.envs), 4 + len(logged)))
-        actions = [_as_member(space, x) for (_, space), x in zip(self._done, actions, strict=True)]
+        actions = [as_member(space, x) for (_, space), x in zip(self._done, actions, strict=True)]
         with exits_as_error():
             for index, env in enumerate(self.envs):
                 if restarts[index]:
-                    observation, _ = env.reset()
+                    observation = self._restart(index)
                 else:
                     (paid := self._paid[index]).clear()
-                    result = env.step(_action(self._action_space, iter(actions), index))
+                    result = env.step(action_of(self._action_space, iter(actions), index))
                     observation, signals[index, :3] = result[0], _signals(result)
                     signals[index, 3] = sum(paid) if paid else signals[index, 0]
                     if logged and signals[index, 1:3].any():
@@ -82,6 +92,19 @@ class Group:
     def close(self) -> None:
         for env in self.envs:
             env.close()
+
+    def _set(self, index: int, options: dict[str, Any]) -> None:
+        for name, value in options.items():
+            if name.startswith(RESET):
+                self._reset_options[index][name.removeprefix(RESET)] = value
+            else:
+                setattr(holder_of(self.envs[index], name), name, value)
+
+    def _restart(self, index: int, **arguments: Any) -> Any:
+        self._set(index, {n: self._chances[index].uniform(*x) for n, x in self._ranges.items()})
+        if options := self._reset_options[index]:
+            arguments["options"] = dict(options)
+        return self.envs[index].reset(**arguments)[0]
 
     def _blank(self) -> Arrays:
         return [np.empty((len(self.envs), *space.shape), space.dtype) for _, space in self._seen]
@@ -120,29 +143,35 @@ def shared_instance() -> ConfigError:
     )
 
 
-def layers(env: gymnasium.Env) -> list[gymnasium.Env]:
+def layers(env: Any) -> list[Any]:
     """`env`, and all that it wraps."""
-    return [env, *layers(env.env)] if isinstance(env, gymnasium.Wrapper) else [env]
+    is_wrapper = isinstance(env, gymnasium.Wrapper | gymnasium.vector.VectorWrapper)
+    return [env, *layers(env.env)] if is_wrapper else [env]
+
+
+def holder_of(env: gymnasium.Env, name: str) -> gymnasium.Env:
+    """The innermost layer that has this attribute."""
+    return next(x for x in reversed(layers(env)) if hasattr(x, name))
 
 
 class _Noting:
     """A `step` that notes its rewards. Unlike a closure, it is copied with its environment."""
 
-    def __init__(self, step: Any) -> None:
-        self._step = step
-        self.paid: list[float] = []
+    def __init__(self, step: Any, read: Callable[[Any], Any]) -> None:
+        self._step, self._read = step, read
+        self.paid: list[Any] = []
 
     def __call__(self, *arguments: Any, **options: Any) -> Any:
         result = self._step(*arguments, **options)
         # Where a reward has several parts, the wrapper that makes one of them defines the task.
         with contextlib.suppress(TypeError, ValueError):
-            self.paid.append(_number(result[1]))
+            self.paid.append(self._read(result[1]))
         return result
 
 
-def _listen(env: gymnasium.Env) -> list[float]:
+def listen(env: Any, read: Callable[[Any], Any] | None = None) -> list[Any]:
     """A list that gains each reward of the environment under `env`'s wrappers, if it has any."""
-    noting = _Noting(env.unwrapped.step)
+    noting = _Noting(env.unwrapped.step, read or _number)
     if env.unwrapped is not env:
         vars(env.unwrapped)["step"] = noting
     return noting.paid
@@ -161,30 +190,31 @@ def _own_spaces(envs: list[gymnasium.Env]) -> list[list[spaces.Space]]:
     ]
 
 
-def _leaves(space: Any, path: tuple[Any, ...] = ()) -> list[tuple[tuple[Any, ...], Any]]:
+def leaves_of(space: Any, path: tuple[Any, ...] = ()) -> list[tuple[tuple[Any, ...], Any]]:
     if not isinstance(space, spaces.Dict | spaces.Tuple):
         return [(path, space)]
     keys = plain_keys(space).values() if isinstance(space, spaces.Dict) else range(len(space))
     parts: Any = space.spaces
-    return [leaf for key in keys for leaf in _leaves(parts[key], (*path, key))]
+    return [leaf for key in keys for leaf in leaves_of(parts[key], (*path, key))]
 
 
-def _as_member(space: Any, actions: np.ndarray) -> np.ndarray:
+def as_member(space: Any, actions: np.ndarray) -> np.ndarray:
     """A copy in the space's own type, whose bounds may be finer than a float32's."""
     is_wider = isinstance(space, spaces.Box) and actions.dtype != space.dtype
     actions = actions.astype(space.dtype)
     return actions.clip(space.low, space.high) if is_wider else actions
 
 
-def _action(space: Any, arrays: Iterator[np.ndarray], index: int) -> Any:
-    if isinstance(space, spaces.Discrete):
-        return next(arrays)[index]
+def action_of(space: Any, arrays: Iterator[Any], index: int | None = None) -> Any:
+    """One environment's, or without an `index` the whole arrays, in the containers of `space`."""
     if isinstance(space, spaces.Dict):
-        parts = {key: _action(space[key], arrays, index) for key in plain_keys(space).values()}
+        parts = {key: action_of(space[key], arrays, index) for key in plain_keys(space).values()}
         return {key: parts[key] for key in space}
     if isinstance(space, spaces.Tuple):
-        return tuple(_action(part, arrays, index) for part in space)
-    return next(arrays)[index, ...]
+        return tuple(action_of(part, arrays, index) for part in space)
+    if index is None:
+        return next(arrays)
+    return next(arrays)[index if isinstance(space, spaces.Discrete) else (index, ...)]
 
 
 def _signals(result: Any) -> tuple[float, bool, bool]:

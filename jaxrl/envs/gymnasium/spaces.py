@@ -22,6 +22,27 @@ def spec_of(observation_space: Any, action_space: Any, is_plain: bool) -> Spec:
     return Spec(observation, Nested.of(action))
 
 
+def gymnasium_space(space: Any) -> spaces.Space:
+    """The way back, for a space or for dicts and tuples of them."""
+    if isinstance(space, dict):
+        return spaces.Dict({str(name): gymnasium_space(x) for name, x in space.items()})
+    if isinstance(space, tuple):
+        return spaces.Tuple(map(gymnasium_space, space))
+    if isinstance(space, Discrete):
+        return spaces.Discrete(space.size, start=space.start)
+    if isinstance(space, MultiDiscrete):
+        sizes = np.reshape(space.sizes, space.shape)
+        return spaces.MultiDiscrete(sizes, start=np.resize(space.starts or 0, space.shape))
+    dtype: Any = np.dtype(space.dtype)
+    if getattr(space, "low", ()):
+        low, high = np.array([space.low, space.high], dtype).reshape(2, *space.shape)
+        return spaces.Box(low, high, space.shape, dtype)
+    if dtype.kind in "bf":
+        return spaces.Box(*((0, 1) if dtype.kind == "b" else (-np.inf, np.inf)), space.shape, dtype)
+    is_board = getattr(space, "holds", "counts") == "counts"  # which is not to pass for an image
+    return spaces.Box(np.iinfo(dtype).min, np.iinfo(dtype).max - is_board, space.shape, dtype)
+
+
 def _converted(convert: Callable[[Any], Any], space: Any, name: str) -> Any:
     if isinstance(space, spaces.Dict | Mapping):
         keys = plain_keys(space).items()

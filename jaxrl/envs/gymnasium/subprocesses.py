@@ -70,6 +70,9 @@ class SubprocessGroup:
             self.close()
             raise
 
+    def move(self, options: Any, ranges: Any) -> None:
+        self._ask([("move", (options, ranges))] * len(self._shares))
+
     def reset(self, seeds: list[int]) -> Arrays:
         return _join(self._ask([("reset", ([seeds[i] for i in x],)) for x in self._shares]))
 

@@ -1,8 +1,8 @@
 """gymnax environments, resetting on the step after an episode ends."""
 
-import copy
 import dataclasses
 import math
+from collections.abc import Mapping
 from typing import Any, Self
 
 import jax.numpy as jnp
@@ -13,9 +13,9 @@ from jaxrl.core.errors import ConfigError, one_line, unknown_info
 from jaxrl.core.readings import Reading
 from jaxrl.core.records import TimeStep
 from jaxrl.core.spaces import Box, Nested, Spec
-from jaxrl.envs.batched import Batched
+from jaxrl.envs.batched import Batched, with_attributes
 from jaxrl.envs.gymnax.spaces import action_space_of, observation_space_of, plain
-from jaxrl.ops.kernels.loops import with_bounded_loops
+from jaxrl.envs.moving import numbers_of
 
 # Games whose step has a `while_loop`, and its most passes. Asterix tries seven slots.
 _MOST_PASSES = {"gymnax.environments.minatar.asterix": 7}
@@ -106,10 +106,18 @@ class GymnaxEnv(Batched):
             seen, stored = dataclasses.replace(seen, is_binary=True), Box(seen.shape, "bool")
         self.spec = Spec(seen, action)
         self._like = state, timestep._replace(observation=stored)
-        if passes := _MOST_PASSES.get(type(env).__module__):
-            self._step = with_bounded_loops(self._step, passes)  # type: ignore[method-assign]
+        self._most_passes = _MOST_PASSES.get(type(env).__module__, 0)
+
+    def methods(self, *names: str) -> list[Any]:
+        return [getattr(self.env, name, None) for name in names]
 
     def logging(self, names: tuple[str, ...]) -> Self:
-        one = copy.copy(self._one)
-        one.logged = names
-        return type(self)(one)
+        return type(self)(with_attributes(self._one, {"logged": names})).drawing(self._ranges)
+
+    @property
+    def _movable(self) -> list[str]:
+        return [name for name in numbers_of(self.params) if name != "max_steps_in_episode"]
+
+    def _one_with(self, options: Mapping[str, Any]) -> OneGymnax:
+        changes = {"params": dataclasses.replace(self._one.params, **options)} if options else {}
+        return with_attributes(self._one, changes)

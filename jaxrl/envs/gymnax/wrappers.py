@@ -7,13 +7,14 @@ the wrappers, around an environment that never ends, and the twin's observation 
 
 import contextlib
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 from gymnax.environments.environment import Environment
 from jaxtyping import Array, Bool, PRNGKeyArray, PyTree
 
+from jaxrl.core.config.options import OPTION, Spans
 from jaxrl.core.errors import ConfigError, lost_statistics
 from jaxrl.core.readings import Reading
 from jaxrl.core.records import TimeStep
@@ -47,6 +48,14 @@ class WrappedEnv(GymnaxEnv):
         blank = jax.tree.map(jnp.zeros_like, stepped[1])
         opened = blank._replace(observation=state.observation, first=~no, info=stepped[1].info)
         return select(opens, self._typed(state._replace(has_restarted=no), opened), stepped)
+
+    def drawing(self, ranges: Spans) -> Self:
+        for name in ranges:
+            raise ConfigError(
+                f"{OPTION}{name} is drawn for each episode, but a wrapped gymnax env starts its "
+                "episodes itself; take its wrappers off, or give the option a schedule"
+            )
+        return self
 
 
 class OneWrapped(OneGymnax):

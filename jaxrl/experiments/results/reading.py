@@ -69,6 +69,7 @@ def _read(folder: Path, label: str) -> StoredRun | None:
     for table in ("env_options", "test_env_options", "network_options"):
         settings |= {f"{table}.{name}": x for name, x in settings.pop(table, {}).items()}
     settings |= {"init_from": info.init_from} if info.init_from else {}
+    settings |= {"init_with": info.init_with} if info.init_with else {}
     ending = _ending(folder, fields.given)
     (score, diverged_at), asked = ending or (Outcome(), {})
     if not curves and diverged_at is None:

@@ -59,6 +59,8 @@ def tune(
     env: Any = None,
     network: Any = None,
     optimizer: Any = None,
+    critic: Any = None,
+    dataset: Any = None,
     progress: bool = True,
 ) -> Search:
     """Search for the settings that score best, into a folder. Call again to resume or add trials.
@@ -73,7 +75,7 @@ def tune(
     copies of the best with nudged settings, and the winner's settings are schedules.
     """
     base, folder = load_config(config), as_folder(run_dir)
-    own = UserObjects(env, None, network, optimizer)
+    own = UserObjects(env, None, network, optimizer, critic, dataset)
     if not is_local(folder) or jax.process_count() > 1:
         raise ConfigError("a search uses one host and a local run_dir; give each host its own")
     ranges, population = ranges_of(base, search), checked("population", population, bool)

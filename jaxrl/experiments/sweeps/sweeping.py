@@ -47,6 +47,8 @@ def sweep(
     test_env: Any = None,
     network: Any = None,
     optimizer: Any = None,
+    critic: Any = None,
+    dataset: Any = None,
     rank_by: str = RETURN,
     eval_every_steps: int | None = None,
     eval_episodes: int = 100,
@@ -62,7 +64,10 @@ def sweep(
     host environments take turns. Call it again to resume, or with more seeds, values or steps to
     add to it. The other arguments are as in `fit`.
     """
-    folder, own = as_folder(run_dir), UserObjects(env, test_env, network, optimizer)
+    folder, own = (
+        as_folder(run_dir),
+        UserObjects(env, test_env, network, optimizer, critic, dataset),
+    )
     points = {folder / x.name: x for x in expand(config, seeds, vary, variants)}
     cadence = Cadence(eval_every_steps=eval_every_steps, eval_episodes=eval_episodes).checked()
     criterion = Criterion.of(rank_by)

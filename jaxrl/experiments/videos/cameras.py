@@ -9,12 +9,12 @@ import jax
 import numpy as np
 
 from jaxrl.core.errors import ConfigError, one_line
-from jaxrl.core.records import CompiledEnv, TimeStep
+from jaxrl.core.records import TimeStep
 from jaxrl.envs.hosted import HostEnv
+from jaxrl.envs.moving import moved
 from jaxrl.experiments.videos import scenes
-from jaxrl.training.runners.streams import START, STEP, Origin, key_at, seeds_at
-
-_ONE = np.zeros(1, np.int32)
+from jaxrl.training.evaluation import Acting, open_pool
+from jaxrl.training.runners.streams import seeds_at
 
 
 class Camera(NamedTuple):
@@ -23,7 +23,7 @@ class Camera(NamedTuple):
 
 
 @contextlib.contextmanager
-def filming(env: Any, origin: Origin, *, has_maps: bool) -> Iterator[Camera]:
+def filming(env: Any, acting: Acting, *, has_maps: bool) -> Iterator[Camera]:
     """Maps must lie over what the network saw. envpool renders just that, but in full detail."""
     paint = scenes.painter_of(env.spec, getattr(env, "env", None))
 
@@ -32,38 +32,44 @@ def filming(env: Any, origin: Origin, *, has_maps: bool) -> Iterator[Camera]:
         return paint(jax.tree.map(lambda x: np.asarray(x)[0], now.observation))
 
     if not isinstance(env, HostEnv):
-        stepped = _Stepped(env, origin)
-        if getattr(env, "render", None) and not has_maps:
-            yield Camera(stepped, lambda _: stepped.render(env.render))
+        stepped, env = open_pool(env, acting, 1), moved(env, acting.policy.moved)
+
+        def render(_: TimeStep) -> scenes.Picture:
+            state = jax.tree.map(lambda x: x[0], stepped.state)
+            return np.array(env.render(state)[..., :3], np.uint8)
+
+        if getattr(env, "can_render", False) and not has_maps:
+            yield Camera(stepped, render)
         elif paint is None:
             raise _cannot_render("it is not classic control, and its observations are not images")
         else:
             yield Camera(stepped, draw)
         return
-    seeds = seeds_at(origin, _ONE, 2**32)
+    if env.only_count > 1:
+        raise _cannot_render("its function must take num_envs, so that it can build just one")
     is_drawn = paint is scenes.maze or (has_maps and not env.renders_what_it_shows)
     with contextlib.ExitStack() as stack:
         pool = None
         if not is_drawn:
             try:
-                pool = _open_rendering(env, seeds, stack)
+                pool = _open_rendering(env, acting, stack)
             except Exception as error:
                 if paint is None:
                     raise _cannot_render(one_line(error)) from error
         if pool is None:
-            yield Camera(stack.enter_context(contextlib.closing(env.open(seeds))), draw)
+            yield Camera(stack.enter_context(contextlib.closing(open_pool(env, acting, 1))), draw)
         else:
             yield Camera(pool, lambda _: np.array(pool.vector.render()[0][..., :3], np.uint8))
 
 
-def _open_rendering(env: HostEnv, seeds: list[int], stack: contextlib.ExitStack) -> Any:
+def _open_rendering(env: HostEnv, acting: Acting, stack: contextlib.ExitStack) -> Any:
     rendering = copy.copy(env)
     rendering.render_mode = "rgb_array"
-    pool: Any = stack.enter_context(contextlib.closing(rendering.open(seeds)))
+    pool: Any = stack.enter_context(contextlib.closing(open_pool(rendering, acting, 1)))
     pool.reset()
     if np.ndim(pool.vector.render()[0]) != 3:
         raise ValueError("render() gives no image")
-    pool.reseed(seeds)
+    pool.reseed(seeds_at(acting.origin, np.arange(1), 2**32))
     return pool
 
 
@@ -72,28 +78,3 @@ def _cannot_render(cause: str) -> ConfigError:
         f"env cannot be rendered ({cause}); record one whose observations are images, an Env "
         "with a render method, or a Gymnasium env that takes render_mode = 'rgb_array'"
     )
-
-
-class _Stepped:
-    """A `CompiledEnv` as a `Pool`."""
-
-    def __init__(self, env: CompiledEnv, origin: Origin) -> None:
-        self._position = 0
-        self._reset = jax.jit(lambda: env.reset(key_at(origin, START, _ONE, 0)))
-        self._step = jax.jit(
-            lambda state, last, action, at: env.step(
-                state, last, action, key_at(origin, STEP, _ONE, at)
-            )
-        )
-
-    def reset(self) -> TimeStep:
-        self._state, self._now = self._reset()
-        return jax.device_get(self._now)
-
-    def render(self, paint: Callable[[Any], Any]) -> scenes.Picture:
-        return np.array(paint(jax.tree.map(lambda x: x[0], self._state))[..., :3], np.uint8)
-
-    def step(self, action: np.ndarray) -> TimeStep:
-        self._state, self._now = self._step(self._state, self._now.last, action, self._position)
-        self._position += 1
-        return jax.device_get(self._now)

@@ -69,10 +69,10 @@ def record(
     from jaxrl.experiments.videos.cameras import filming
 
     has_maps = isinstance(policy.network, Attention)
-    adapted = evaluation.env_for(policy, env, env_options)
+    policy, adapted = evaluation.placed(policy, env, env_options)
     acting = evaluation.Acting(policy, origin, adapted.spec, greedy)
     rows: list[tuple[Any, ...]] = []
-    with filming(adapted, origin, has_maps=has_maps) as (pool, look):
+    with filming(adapted, acting, has_maps=has_maps) as (pool, look):
         now, carry = pool.reset(), acting.carries(1)
         for position in range(max_steps + 1):
             action, carry = acting.act_on_host(now, carry, position)

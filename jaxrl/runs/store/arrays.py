@@ -9,6 +9,7 @@ from jaxtyping import PyTree
 
 from jaxrl.core.errors import ConfigError
 from jaxrl.core.records import Packed, is_key
+from jaxrl.core.trees import dotted
 
 Arrays = dict[str, np.ndarray]
 
@@ -27,7 +28,7 @@ def flatten(tree: PyTree, prefix: str) -> Arrays:
         tree,
         is_leaf=_is_packed,
     )
-    return {_name(prefix, path): stored(x) for path, x in jax.tree.leaves_with_path(tree)}
+    return {dotted(prefix, path): stored(x) for path, x in jax.tree.leaves_with_path(tree)}
 
 
 def unflatten(arrays: Arrays, like: PyTree, prefix: str) -> PyTree:
@@ -44,7 +45,7 @@ def unflatten(arrays: Arrays, like: PyTree, prefix: str) -> PyTree:
         return found
 
     def restore(path: tuple[object, ...], x: PyTree) -> PyTree:
-        name = _name(prefix, path)
+        name = dotted(prefix, path)
         if _is_packed(x):
             values: Any = np.array([fetch(f"{name}.{n}", ()) for n in x.names], np.float32)
             return Packed(values, x.names)
@@ -57,11 +58,7 @@ def unflatten(arrays: Arrays, like: PyTree, prefix: str) -> PyTree:
 
 
 def names_of(tree: PyTree, prefix: str) -> list[str]:
-    return [_name(prefix, path) for path, _ in jax.tree.leaves_with_path(tree)]
-
-
-def _name(prefix: str, path: tuple[object, ...]) -> str:
-    return f"{prefix}.{jax.tree_util.keystr(path, simple=True, separator='.')}"
+    return [dotted(prefix, path) for path, _ in jax.tree.leaves_with_path(tree)]
 
 
 def _is_packed(x: object) -> bool:

@@ -30,6 +30,7 @@ class RunInfo:
     settings: tuple[str, ...] = ()  # the names that `config.toml` must have
     fingerprints: dict[str, str] = dataclasses.field(default_factory=dict)  # of the user's code
     renamed: dict[str, str] = dataclasses.field(default_factory=dict)  # by the migration
+    init_with: str = ""  # the checkpoint and the parts of `init_from`, unless the latest and all
 
 
 @contextlib.contextmanager
@@ -64,6 +65,7 @@ def write_record(folder: Path, config: RunConfig, info: RunInfo) -> None:
         "own": info.own,
         "fingerprints": info.fingerprints,
         "init_from": info.init_from,
+        "init_with": info.init_with,
         "settings": info.settings or _names(tomllib.loads(to_toml(config))),
     }
     write_whole(folder / RECORD, f"{json.dumps(stored, indent=2)}\n".encode())
@@ -79,7 +81,7 @@ def read_json(path: Path, format_version: int) -> dict[str, Any]:
         stored = json.loads(path.read_bytes())
         version = stored["format_version"]
     except (ValueError, KeyError, TypeError) as error:
-        raise _damaged(path, repr(error)) from None
+        raise damaged(path, repr(error)) from None
     if version not in range(1, format_version + 1):
         raise ConfigError(
             f"{path.parent} has format version {version!r}, but this jaxrl reads up to "
@@ -95,9 +97,9 @@ def read_info(folder: Path) -> RunInfo:
     try:
         own, settings = tuple(stored["own"]), tuple(stored["settings"])
         others = (stored["init_from"], settings, dict(stored["fingerprints"]))
-        return RunInfo(spec_from_json(stored), own, *others, stored["renamed"])
+        return RunInfo(spec_from_json(stored), own, *others, stored["renamed"], stored["init_with"])
     except (ValueError, KeyError, TypeError, AttributeError) as error:
-        raise _damaged(folder / RECORD, repr(error)) from None
+        raise damaged(folder / RECORD, repr(error)) from None
 
 
 def read_fields(folder: Path, info: RunInfo) -> files.Fields:
@@ -110,7 +112,7 @@ def read_fields(folder: Path, info: RunInfo) -> files.Fields:
     # A cut shows in the tables too, which come last.
     needed = [*info.settings, *["test_env_options"] * ("test_env" in stored)]
     if missing := [name for name in needed if name not in present]:
-        raise _damaged(folder / CONFIG, f"it lacks {', '.join(missing[:3])}")
+        raise damaged(folder / CONFIG, f"it lacks {', '.join(missing[:3])}")
     return fields._replace(algorithm=info.renamed.get(str(fields.algorithm), fields.algorithm))
 
 
@@ -132,5 +134,5 @@ def _names(fields: dict[str, Any]) -> list[str]:
     return [*(name for name in fields if name != "format_version"), *options]
 
 
-def _damaged(path: Path, cause: str) -> ConfigError:
+def damaged(path: Path, cause: str) -> ConfigError:
     return ConfigError(f"{path} is damaged ({cause}); restore it")

@@ -57,6 +57,7 @@ def note_edits(folder: Path, info: RunInfo) -> None:
     config, stored = read_run(folder)
     if edited := _edited(stored, info):
         both = {name: f"{stored.fingerprints[name]}+{info.fingerprints[name]}" for name in edited}
+        write_config(folder, config)  # The migration may have renamed its algorithm.
         write_record(
             folder, config, dataclasses.replace(stored, fingerprints=stored.fingerprints | both)
         )
@@ -78,6 +79,8 @@ def _check_same_run(folder: Path, config: RunConfig, info: RunInfo) -> None:
     old, new = _described(stored_config, stored_info), _described(config, info)
     if _has_same_start(folder, stored_info.init_from, info.init_from):
         old["init_from"] = info.init_from
+    if info.init_from:
+        old["what it takes"], new["what it takes"] = stored_info.init_with, info.init_with
     if changes := differences(old, new, with_role(type(config), Role.MAY_CHANGE)):
         raise ConfigError(
             f"run_dir {folder} holds a different run ({changes}); choose a new "
@@ -107,10 +110,10 @@ def _has_same_start(folder: Path, old: str | None, new: str | None) -> bool:
     """Either run may have been moved or copied since, and a checkpoint needs neither."""
     if old is None or new is None:
         return old == new or (new is None and bool(checkpoints.saved_steps(folder)))
-    paths = [as_folder(x) / CONFIG for x in (old, new)]
     # A folder from someone else must not make this machine ask a bucket for anything.
-    if old == new or "://" in old:
+    if old == new or "://" in old or new.startswith("policy:"):
         return old == new
+    paths = [as_folder(x) / CONFIG for x in (old, new)]
     return not all(x.exists() for x in paths) or len({x.read_bytes() for x in paths}) == 1
 
 

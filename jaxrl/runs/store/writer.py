@@ -15,6 +15,7 @@ from jaxrl.core.errors import DivergedError
 from jaxrl.core.records import Row
 from jaxrl.runs.store import checkpoints, replay
 from jaxrl.runs.store.arrays import Arrays, flatten
+from jaxrl.runs.store.changes import note_change, values_at
 from jaxrl.runs.store.folder import RunInfo
 from jaxrl.runs.store.logs import History, Logs
 from jaxrl.runs.store.orbax_use import load_orbax
@@ -30,6 +31,7 @@ class RunWriter(contextlib.ExitStack):
         super().__init__()
         self.folder, self.config, self._keep, self._criterion = folder, config, keep, criterion
         self._saving: Future[Any] | None = None
+        self.changed: dict[str, float] = {}  # by callbacks, up to the checkpoint
         self.num_pieces = 0  # of the replay buffer that the run starts from
         self._written: dict[int, int] = {}  # pieces, by step
 
@@ -39,6 +41,7 @@ class RunWriter(contextlib.ExitStack):
         self._writer = self.enter_context(ThreadPoolExecutor(1, "jaxrl-checkpoints"))
         found = checkpoints.load_latest(self.folder)
         latest = found[1] if found else {}
+        self.changed = values_at(self.folder, found[0]) if found else {}
         self._kept = checkpoints.kept_for_good(self.folder, latest, self._keep, self._criterion)
         if found and getattr(self.config, "checkpoint_buffer", False):
             self._start = found[0]
@@ -58,6 +61,7 @@ class RunWriter(contextlib.ExitStack):
     def begin(self, step: int, names: list[str], history: History) -> None:
         """Take the folder back to `step`."""
         update_config(self.folder, self.config)
+        note_change(self.folder, step, {})
         checkpoints.set_aside_after(self.folder, step)
         checkpoints.remove_unfinished(self.folder)
         self._logs = Logs(self.folder, names, history, step, self.config.log_info)

@@ -13,7 +13,7 @@ from jaxrl.core.config.off_policy import AtomsConfig
 from jaxrl.core.config.parts import ActorCriticConfig, RewardConfig, TorsoConfig
 from jaxrl.core.config.run import MAX_INT32
 from jaxrl.core.records import Context, TimeStep, Trajectory
-from jaxrl.core.spaces import Box
+from jaxrl.core.spaces import ACHIEVED, DESIRED, Box
 from jaxrl.feeds.buffer import Transitions
 from jaxrl.networks.actor_critic import ActorCritic
 from jaxrl.networks.attention import Attention
@@ -91,6 +91,7 @@ class NetworkActor(Actor):
         )
         self.recurrent = bool(jax.tree.leaves(jax.eval_shape(network.initial_carry)))
         self._explore, self._config = explore, config
+        self._dataset, self._has_hindsight = context.dataset, context.goals is not None
         self._scales_returns, self._gamma = False, 1.0
         if isinstance(config, RewardConfig):
             self._scales_returns, self._gamma = config.normalize_returns, config.gamma
@@ -105,15 +106,16 @@ class NetworkActor(Actor):
     def init(self, key: PRNGKeyArray) -> tuple[Params, RunningStatistics | None]:
         """The first parameters, and the first `return_statistics`."""
 
-        def init_statistics(space: Any) -> RunningStatistics | None:
+        def init_statistics(space: Any, known: Any = None) -> RunningStatistics | None:
             has_scale = isinstance(space, Box) and space.holds != "bits"
             is_wanted = has_scale and (self._config.normalize_pixels or not space.has_unit_scale)
-            return RunningStatistics.init(space.shape) if is_wanted else None
+            return (known or RunningStatistics.init(space.shape)) if is_wanted else None
 
         spaces = self._spec.observation if self._config.normalize_observations else None
         weights = init_weights(self.network, self._spec, key)
         unit = jnp.float32(0) if self._scales_returns or self._unit_of else None
-        params = Params(weights, jax.tree.map(init_statistics, spaces), unit)
+        known = [self._dataset.statistics] if self._dataset and spaces else []
+        params = Params(weights, jax.tree.map(init_statistics, spaces, *known), unit)
         return params, RunningStatistics.init() if self._scales_returns else None
 
     def init_carry(self) -> Carry:
@@ -186,6 +188,9 @@ class NetworkActor(Actor):
             return params
         seen = self._spec.shaped(trajectory.observation, trajectory.valid.shape)
         statistics = jax.tree.map(update, seen, params.observation_statistics)
+        if self._has_hindsight:  # Achieved goals will stand in for desired ones, at their scale.
+            both = update(seen[DESIRED], statistics[ACHIEVED])
+            statistics |= {ACHIEVED: both, DESIRED: both} if both and statistics[DESIRED] else {}
         return params._replace(observation_statistics=statistics)
 
     def _look(

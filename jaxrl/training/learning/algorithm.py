@@ -19,10 +19,12 @@ from jaxrl.core.records import Context, Total
 from jaxrl.core.trees import first_difference
 from jaxrl.feeds.buffer import Transitions
 from jaxrl.feeds.feed import Feed
+from jaxrl.networks import modes
 from jaxrl.networks.policy import Params
 from jaxrl.ops.statistics import RunningStatistics, masked_mean
 from jaxrl.training.learning.actors import Actor, NetworkActor
 from jaxrl.training.learning.descent import Descent
+from jaxrl.training.learning.parts import with_frozen
 
 _TAKEN = ("step", "episodes", "episode_return", "episode_length", "blow_ups")
 
@@ -91,18 +93,23 @@ def build_algorithm(config: RunConfig, context: Context) -> Algorithm:
         return state
 
     def learn(state: Any, batch: Any, key: PRNGKeyArray) -> Any:
-        with blame("learn"):
+        with blame("learn"), modes.learning(key=key):
             result = built.learn(state, batch, key)
             if type(result) is not tuple or len(result) != 2 or not isinstance(result[1], dict):
                 raise ConfigError("it must return the state and a dict of metrics")
             _check_like("state", result[0], state)
-            state, metrics = result[0], _reduced(result[1], batch, context.axis_name)
+            state = result[0]._replace(params=held(result[0].params, state.params))
+            metrics = _reduced(result[1], batch, context.axis_name)
             if isinstance(metrics.get("value"), jax.Array) and isinstance(state.params, Params):
                 metrics["value"] = state.params.in_task_units(metrics["value"])
             return state, metrics
 
+    def held(new: Any, old: Any) -> Any:
+        frozen = getattr(config, "freeze", ())
+        return with_frozen(frozen, "params", new, old) if frozen else new
+
     actor = copy.copy(built.actor)
-    actor.act = act
+    actor.act, actor.observe = act, lambda old, rows: held(built.actor.observe(old, rows), old)
     return built._replace(actor=actor, init=init, learn=learn)
 
 

@@ -2,20 +2,27 @@
 
 from typing import Any, NamedTuple
 
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from jax import lax
 from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
 from jaxrl.core.config.off_policy import CriticConfig
-from jaxrl.core.records import Context, Metrics
+from jaxrl.core.errors import ConfigError, blaming
+from jaxrl.core.records import Context, Metrics, Window
+from jaxrl.core.spaces import Spec
 from jaxrl.feeds import Transitions
-from jaxrl.networks.policy import Params, Policy
-from jaxrl.networks.values import mean_of
+from jaxrl.networks import modes
+from jaxrl.networks.actor_critic import ActorCritic
+from jaxrl.networks.building import as_linen
+from jaxrl.networks.policy import Params, Policy, encode
+from jaxrl.networks.torsos import MLP, activation_named
+from jaxrl.networks.values import Critic, OwnCritic, RecurrentCritic, mean_of
 from jaxrl.ops import categorical_targets
 from jaxrl.training.learning.descent import descent
-from jaxrl.training.learning.exploring import BoundedActor
 
 
 class CriticState(NamedTuple):
@@ -32,57 +39,75 @@ class CriticState(NamedTuple):
 class Critics:
     """Two networks of an observation, as `policy.encode` gives it, and an action within ±1.
 
-    Unless the actor's torso is the plain `mlp`, each has its own copy of that before its layers.
-    Unless it `has_targets`, they bootstrap from themselves, and there is nothing to `follow`.
+    `actor` is a `BoundedActor` or an `Imitator`. Unless its torso is the plain `mlp`, each critic
+    has its own copy of that before its layers, and its own core if the actor has one.
+    Unless it `has_targets`, they bootstrap from themselves, and `follow` does nothing. A
+    step's two observations then pass as one batch, so that any BatchNorm treats them alike.
     """
 
     def __init__(
         self,
         config: CriticConfig,
         context: Context,
-        actor: BoundedActor,
+        actor: Any,
         *,
         has_targets: bool = True,
     ) -> None:
         self._has_targets = has_targets
         self._network, self._actor = actor.critic, actor
-        self._descent = descent(config, context, actor, weight_decay=config.weight_decay)
+        self._descent = descent(
+            config, context, actor, weight_decay=config.weight_decay, part="critic"
+        )
         self._atoms, self._tau, self._pessimistic = config.atoms, config.tau, config.pessimistic
 
     def init(self, key: PRNGKeyArray, params: Params) -> CriticState:
-        policy = self._actor.policy(params)
-        seen = jax.tree.map(lambda x: x[0], policy.encode(policy.spec.blank_observation(1, 1)))
-        action = jnp.zeros((1, policy.spec.action.size), jnp.float32)
-        keys = jax.random.split(key)
-        both = lax.map(lambda key: self._network.init(key, seen, action)["params"], keys)
+        inputs = _blank_inputs(self._network, self._actor.policy(params).spec)
+        both = lax.map(
+            lambda key: modes.init(self._network, key, *inputs)[1], jax.random.split(key)
+        )
         return CriticState(both, both if self._has_targets else None, self._descent.init(both))
 
     def attached(self, params: Params, state: CriticState) -> Params:
         """`params` with the first critic's weights, which `policy.value` needs."""
         return params._replace(critic=jax.tree.map(lambda x: x[0], state.weights))
 
-    def value(self, state: CriticState, seen: PyTree, action: Array) -> Float[Array, "1 N"]:
+    def value(self, state: CriticState, seen: PyTree, action: Array) -> Float[Array, "T N"]:
         """The first critic's."""
         weights = jax.tree.map(lambda x: x[0], state.weights)
-        return mean_of(self._outputs(weights, seen, action), self._atoms)
+        return mean_of(self._outputs(weights, seen, action, None), self._atoms)
 
-    def judge(self, state: CriticState, seen: PyTree, action: Array) -> Float[Array, "1 N"]:
+    def judge(self, state: CriticState, seen: PyTree, action: Array) -> Float[Array, "T N"]:
         """The lower of the two values, or without `pessimistic` their mean."""
         one, other = mean_of(self._both(state.weights, seen, action), self._atoms)
         return jnp.minimum(one, other) if self._pessimistic else (one + other) / 2
 
     def learn(
-        self, state: CriticState, policy: Policy, batch: Transitions, action: Array, bonus: Any = 0
+        self,
+        state: CriticState,
+        policy: Policy,
+        batch: Transitions,
+        action: Array | None,
+        bonus: Any = 0,
     ) -> tuple[CriticState, Metrics]:
         """A step toward `reward + discount * (target(next_observation, action) + bonus)`.
 
         The loss is the sum of both critics' half squared errors, or with atoms cross-entropies.
+        Without an `action`, the bonus is all of the next observation's value.
         """
 
-        def loss(weights: PyTree, batch: Transitions, action: Array) -> Metrics:
-            seen, taken = policy.encode(batch.observation), self._actor.to_unit(batch.action)
-            outputs = self._both(weights, seen, taken)
-            targets = self._targets(state, policy.encode(batch.next_observation), action, batch)
+        def loss(weights: PyTree, batch: Transitions, action: Array | None) -> Metrics:
+            now = policy.encode(batch.observation), self._actor.to_unit(batch.action)
+            after = policy.encode(batch.next_observation), action
+            if action is None:
+                outputs = self._both(weights, *now)
+                ahead = jnp.zeros_like(outputs)
+            elif self._has_targets:
+                outputs, ahead = self._both(weights, *now), self._both(state.targets, *after)
+            else:
+                joined = jax.tree.map(lambda *x: jnp.concatenate(x, 1), now, after)
+                with modes.learning(valid=jnp.concatenate([batch.valid, batch.discount > 0], 1)):
+                    outputs, ahead = jnp.split(self._both(weights, *joined), 2, 2)
+            targets = self._targets(list(lax.stop_gradient(ahead)), batch)
             measure = optax.softmax_cross_entropy if self._atoms else _half_squared_error
             one, other = map(measure, outputs, targets)
             return {"loss": one + other, "value": mean_of(outputs[0], self._atoms)}
@@ -95,21 +120,28 @@ class Critics:
 
     def follow(self, state: CriticState) -> CriticState:
         """Move the targets toward the critics by `tau`."""
+        if not self._has_targets:
+            return state
         return state._replace(
             targets=optax.incremental_update(state.weights, state.targets, self._tau)
         )
 
-    def _outputs(self, weights: PyTree, seen: PyTree, action: Array) -> Float[Array, "1 N K"]:
+    def _outputs(
+        self, weights: PyTree, seen: PyTree, action: Array, now: modes.Learning | None
+    ) -> Float[Array, "T N K"]:
+        if isinstance(seen, Window):
+            return modes.apply(self._network, weights, seen, action, now=now)
         rows = jax.tree.map(lambda x: x[0], (seen, action))
-        outputs: Any = self._network.apply({"params": weights}, *rows)
-        return outputs[None]
+        return modes.apply(self._network, weights, *rows, now=now)[None]
 
-    def _both(self, weights: PyTree, seen: PyTree, action: Array) -> Float[Array, "2 1 N K"]:
-        return jax.vmap(self._outputs, (0, None, None))(weights, seen, action)
+    def _both(self, weights: PyTree, seen: PyTree, action: Array) -> Float[Array, "2 T N K"]:
+        def one(weights: PyTree, salt: Array) -> Array:
+            return self._outputs(weights, seen, action, now and now._replace(salt=salt))
 
-    def _targets(self, state: CriticState, seen: PyTree, action: Array, batch: Transitions) -> list:
-        weights = state.targets if self._has_targets else state.weights
-        ahead = list(self._both(weights, seen, action))
+        now = modes.mode_of(weights)
+        return jax.vmap(one)(weights, np.arange(1, 3))
+
+    def _targets(self, ahead: list[Array], batch: Transitions) -> list[Array]:
         if self._pessimistic:
             one, other = (mean_of(x, self._atoms)[..., None] for x in ahead)
             ahead = [jnp.where(one <= other, *ahead)]
@@ -121,5 +153,37 @@ class Critics:
         return [targets[0], targets[-1]]
 
 
-def _half_squared_error(outputs: Float[Array, "1 N 1"], targets: Float[Array, "1 N"]) -> Array:
+def critic_network(config: CriticConfig, context: Context, network: Any) -> nn.Module:
+    """For the actor's `network`. It maps observations and actions `[N, A]` to `[N, num_atoms]`."""
+    has_memory = config.recurrent != "none"
+    if not isinstance(network, ActorCritic) or (has_memory and context.critic is not None):
+        raise ConfigError(
+            f"{config.algorithm} gives a critic memory only if it builds that from the actor's "
+            "torso; use a network that returns features, and either recurrent or your own critic"
+        )
+    if context.critic is not None:
+        own = OwnCritic(as_linen(context.critic, "critic"), config.num_atoms)
+        with blaming("critic"):
+            key = jax.eval_shape(jax.random.key, 0)
+            jax.eval_shape(lambda key: modes.init(own, key, *_blank_inputs(own, context.spec)), key)
+        return own
+    torso = next(iter(network.torsos.values()))
+    mlp = MLP(config.critic_sizes, activation_named(config.activation), dtype=config.compute_dtype)
+    if has_memory:
+        critic = Critic(None, mlp, config.num_atoms)
+        return RecurrentCritic(torso, config.recurrent, config.recurrent_size, critic)
+    is_plain = config.network == "mlp" and context.network is None
+    return Critic(None if is_plain else torso, mlp, config.num_atoms)
+
+
+def _blank_inputs(network: nn.Module, spec: Spec) -> tuple[PyTree, Array]:
+    seen = encode(spec, spec.blank_observation(2))
+    action = jnp.zeros((2, spec.action.size), jnp.float32)
+    if not isinstance(network, RecurrentCritic):
+        return seen, action
+    seen, rows = jax.tree.map(lambda x: x[None], seen), jnp.zeros((1, 2), jnp.int32)
+    return Window(seen, rows == 0, rows, rows, rows, 0), action[None]
+
+
+def _half_squared_error(outputs: Float[Array, "T N 1"], targets: Float[Array, "T N"]) -> Array:
     return optax.l2_loss(outputs[..., 0], targets)

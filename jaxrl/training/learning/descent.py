@@ -17,9 +17,11 @@ from jaxtyping import Array, Bool, Float, PyTree
 from jaxrl.core.config.parts import OptimizerConfig
 from jaxrl.core.errors import ConfigError
 from jaxrl.core.records import BY_ROW, Context, Metrics, Packed, Trajectory
+from jaxrl.networks import modes
 from jaxrl.ops.masking import masked, sum_devices
 from jaxrl.training.learning.actors import Actor
 from jaxrl.training.learning.minibatches import Minibatches
+from jaxrl.training.learning.parts import freezing
 from jaxrl.training.learning.unrolling import backpropagate
 
 Loss = Callable[..., Metrics]
@@ -53,8 +55,12 @@ class Descent:
         self, gradients: PyTree, optimizer_state: optax.OptState, weights: PyTree, scale: Any = 1
     ) -> tuple[PyTree, optax.OptState]:
         """The weights after the optimiser's step, times `scale`, and the optimiser's next state."""
-        changes, optimizer_state = self.optimizer.update(gradients, optimizer_state, weights)
-        return optax.apply_updates(weights, optax.tree.scale(scale, changes)), optimizer_state
+
+        def step(gradients: PyTree) -> tuple[PyTree, optax.OptState]:
+            changes, state = self.optimizer.update(gradients, optimizer_state, weights)
+            return optax.apply_updates(weights, optax.tree.scale(scale, changes)), state
+
+        return modes.stepped(step, weights, gradients)
 
     def step(
         self, loss: Loss, state: Any, batch: Any, *rows: PyTree, by_row: str | None = None
@@ -74,7 +80,8 @@ class Descent:
         """A `step` on each minibatch in turn."""
 
         def filled(policy: Any, batch: Trajectory, chosen: Array, *rows: PyTree) -> Metrics:
-            return loss(policy, batches._filled(batch, chosen[0]), *rows)
+            with modes.learning(salt=chosen[0, 0]):
+                return loss(policy, batches._filled(batch, chosen[0]), *rows)
 
         def step(state: Any, inputs: Any) -> tuple[Any, Any]:
             return self._step(filled, state, *inputs)
@@ -135,7 +142,10 @@ class Descent:
         self, loss: Loss, weights: PyTree, rows: PyTree, weight: Array, by_row: str | None = None
     ) -> tuple[PyTree, Packed, Metrics]:
         def objective(weights: PyTree, rows: PyTree, weight: Array) -> tuple[Array, PyTree]:
-            terms = _checked(loss(weights, *rows), weight > 0)
+            with modes.learning(
+                weights=weights, valid=(valid := weight > 0), axis_name=self.axis_name
+            ):
+                terms = _checked(loss(weights, *rows), valid)
             kept = {} if by_row is None else {by_row: terms.pop(by_row)}
             return (terms["loss"] * weight).sum(), (Packed.of(terms), kept)
 
@@ -178,11 +188,13 @@ def descent(
     steady_rate: float | None = None,
     every: int = 1,
     weight_decay: float | None = None,
+    part: str = "",
 ) -> Descent:
     """Gradient clipping, followed by the optimiser that the user passed or else the config's.
 
     The step size falls over `config.num_gradient_steps`, unless you give a `steady_rate`. Give
     `every` if it takes only one in so many of those steps. `weight_decay` is decoupled, as AdamW's.
+    If its weights are not the policy's, `part` is the name that `freeze` knows them by.
     """
     clip, own = optax.clip_by_global_norm(config.max_grad_norm), context.optimizer
     if isinstance(config.max_grad_norm, float) and config.max_grad_norm == math.inf:
@@ -193,7 +205,9 @@ def descent(
                 f"optimizer is {own!r}, but must be an Optax transformation, such as "
                 "optax.adam(1e-3); built-in optimisers are named in the config"
             )
-        return Descent(optax.chain(clip, own), context.axis_name, actor)
+        return Descent(
+            freezing(optax.chain(clip, own), config.freeze, part), context.axis_name, actor
+        )
 
     def rate(count: int) -> float:
         if steady_rate is not None:
@@ -203,16 +217,19 @@ def descent(
         return config.learning_rate * (1 - progress)
 
     if weight_decay is not None and config.optimizer == "adam":
-        step = optax.adamw(rate, eps=config.optimizer_eps, weight_decay=weight_decay)
+        step = optax.adamw(
+            rate, config.adam_beta1, eps=config.optimizer_eps, weight_decay=weight_decay
+        )
     elif config.optimizer != "rmsprop":
-        step = getattr(optax, config.optimizer)(rate, eps=config.optimizer_eps)
+        step = getattr(optax, config.optimizer)(rate, config.adam_beta1, eps=config.optimizer_eps)
     else:
         is_old = config.rmsprop_form == "tensorflow"
         step = optax.rmsprop(
             rate, 0.99, config.optimizer_eps, initial_scale=float(is_old), eps_in_sqrt=is_old
         )
     # One flat vector takes a few large operations, where a tree takes several per layer.
-    return Descent(optax.flatten(optax.chain(clip, step)), context.axis_name, actor)
+    optimizer = optax.flatten(optax.chain(clip, step))
+    return Descent(freezing(optimizer, config.freeze, part), context.axis_name, actor)
 
 
 def width_of(length: int, count: int, most_rows: int) -> int:

@@ -15,11 +15,11 @@ from jaxrl.core.spaces import Discrete
 from jaxrl.networks.building import build_network
 from jaxrl.networks.heads import frame_of
 from jaxrl.networks.policy import Params
-from jaxrl.networks.torsos import MLP, activation_named
-from jaxrl.networks.values import BoundedHead, Critic, JudgedPolicy, QHead
+from jaxrl.networks.values import BoundedHead, JudgedPolicy, QHead
 from jaxrl.ops import EpsilonGreedy
 from jaxrl.ops.kernels.threefry import sibling_key
 from jaxrl.training.learning.actors import NetworkActor, actor
+from jaxrl.training.learning.critics import critic_network
 
 
 def q_actor(config: Any, context: Context, **head: Any) -> NetworkActor:
@@ -71,12 +71,9 @@ class BoundedActor(NetworkActor):
         super().__init__(config, context, network, None)
         self._noise, self._spread = noise, spread
         self._random_steps = 0.0 if context.starts_trained else float(config.warm_up_steps)
-        is_plain = config.network == "mlp" and context.network is None
-        mlp = MLP(
-            config.critic_sizes, activation_named(config.activation), dtype=config.compute_dtype
+        self.critic = critic_network(
+            config, context._replace(critic=critic or context.critic), network
         )
-        torso = None if is_plain else network.torsos["shared"]
-        self.critic = critic or Critic(torso, mlp, config.num_atoms)
         self._atoms = config.atoms
 
     def policy(self, params: Params) -> JudgedPolicy:
@@ -87,16 +84,18 @@ class BoundedActor(NetworkActor):
         return (action - self._centre) / np.where(self._half_range > 0, self._half_range, 1)
 
     def init_carry(self) -> Any:
-        return jnp.float32(0)  # the episode's deviation
+        """The episode's deviation, and then any memory."""
+        return (jnp.float32(0), super().init_carry()) if self.recurrent else jnp.float32(0)
 
     def act(
         self, params: Params, carry: Any, timestep: TimeStep, key: PRNGKeyArray, step: Array
     ) -> tuple[Array, Any, Any]:
-        seen = jax.tree.map(lambda x: x[None, None], timestep.observation)
-        policy = jax.tree.map(lambda x: x[0, 0], self.policy(params).look(seen).distribution)
+        spread, kept = carry if self.recurrent else (carry, super().init_carry())
+        memory, (policy, _), _ = self._look(params, kept, timestep)
         normal = jax.random.normal(key, self._centre.shape, jnp.float32)
         uniform = jax.random.uniform(sibling_key(key), (len(normal) + 1,), jnp.float32)
-        carry = jnp.where(timestep.first, self._noise * (1 - self._spread * uniform[-1]), carry)
-        unit = jnp.clip(policy.squash(normal)[0] + carry * normal, -1, 1)
+        spread = jnp.where(timestep.first, self._noise * (1 - self._spread * uniform[-1]), spread)
+        unit = jnp.clip(policy.squash(normal)[0] + spread * normal, -1, 1)
         unit = jnp.where(step < self._random_steps, 2 * uniform[:-1] - 1, unit)
+        carry = (spread, kept._replace(memory=memory)) if self.recurrent else spread
         return self._centre + self._half_range * unit, carry, ()

@@ -11,6 +11,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
+from jaxrl.core.config.options import OPTION, Options
 from jaxrl.core.config.run import RunConfig
 from jaxrl.core.config.schedules import Schedule, schedules_of
 from jaxrl.core.config.tracing import with_traced
@@ -37,6 +38,7 @@ class Scheduled:
 
     def __init__(self, config: RunConfig, context: Context) -> None:
         self._config, self._context, self._schedules = config, context, schedules_of(config)
+        self.moves = Options.of(config.env_options).schedules  # of the environment
         self.algorithm = self._built({name: float(x) for name, x in self._schedules.items()})
         if self._schedules:
             actor = copy.copy(self.algorithm.actor)
@@ -45,12 +47,17 @@ class Scheduled:
 
     def at(self, step: Array) -> tuple[Algorithm, dict[str, Array]]:
         """The algorithm and the values of the update that begins at `step`."""
-        if not self._schedules:
-            return self.algorithm, {}
+        values, options = self._values(self._schedules, step), self.options_at(step).items()
+        algorithm = self._built(values) if values else self.algorithm
+        return algorithm, values | {OPTION + name: x for name, x in options}
+
+    def options_at(self, step: Any) -> dict[str, Array]:
+        return self._values(self.moves, step)
+
+    def _values(self, schedules: dict[str, Schedule], step: Any) -> dict[str, Array]:
+        # A run that goes on past its end begins them again.
         length = float(min(self._config.total_steps, self._config.last_step))
-        share = step % length / length  # A run that goes on past its end begins them again.
-        values = {name: value_at(x, share) for name, x in self._schedules.items()}
-        return self._built(values), values
+        return {name: value_at(x, step % length / length) for name, x in schedules.items()}
 
     def _act(self, *arguments: Any) -> Any:
         return self.at(arguments[-1])[0].actor.act(*arguments)

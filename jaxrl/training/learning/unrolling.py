@@ -11,6 +11,7 @@ from jaxtyping import Array, Int, PyTree
 from jaxrl.core.errors import ConfigError
 from jaxrl.core.records import BY_ROW, Packed, Trajectory
 from jaxrl.core.spaces import flattened
+from jaxrl.networks import modes
 from jaxrl.networks.interface import Outputs
 from jaxrl.networks.policy import Policy, feedback_of
 from jaxrl.ops.masking import masked
@@ -67,7 +68,9 @@ def backpropagate(
         def forward(weights: PyTree, memory: PyTree) -> tuple[Array, Packed]:
             chunk, others = jax.tree.map(cut, (Trajectory(*episodes[:BY_ROW]), rows))
             now = Policy(policy.params._replace(weights=weights), policy.network, policy.spec)
-            after, outputs = _apply(now, memory, _inputs(chunk), chunk.valid)
+            # Devices have episodes of different lengths, and so can share no batch statistics.
+            with modes.learning(weights=weights, salt=index * episodes.valid.shape[1] + env):
+                after, outputs = _apply(now, memory, _inputs(chunk), chunk.valid)
             total, sums = measure(outputs, chunk, *others)
             # The later chunks' loss, to first order in this one's last memory.
             later = jax.tree.map(lambda x, slope: (x * slope).sum(), after, memory_gradient)
@@ -94,7 +97,8 @@ def _inputs(batch: Trajectory) -> PyTree:
 
 def _apply(policy: Policy, memory: PyTree, inputs: PyTree, needed: Array) -> tuple[PyTree, Outputs]:
     observation, first, feedback = inputs
-    return policy.apply(memory, masked(observation, needed), first, masked(feedback, needed))
+    with modes.learning(valid=needed):
+        return policy.apply(memory, masked(observation, needed), first, masked(feedback, needed))
 
 
 def _join(*parts: PyTree) -> PyTree:

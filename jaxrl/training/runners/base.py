@@ -14,10 +14,13 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree, UInt32
 
+from jaxrl.core.config.options import apart
 from jaxrl.core.config.run import RunConfig
 from jaxrl.core.config.tracing import Floats, with_traced
 from jaxrl.core.errors import DivergedError
 from jaxrl.core.records import Context, Metrics, Packed, Trajectory
+from jaxrl.core.trees import dotted
+from jaxrl.envs.moving import moved
 from jaxrl.feeds.clocks import Until
 from jaxrl.feeds.feed import ActorStates, Collected, EpisodeTotals
 from jaxrl.networks.policy import Policy, at_home
@@ -74,6 +77,7 @@ class RunState(NamedTuple):
         return self.learner.params if self.lagged_params is None else self.lagged_params
 
 
+LEARNER = "state.learner"  # in a checkpoint
 BY_ENV_FIELDS = ("actors", "test_actors", "stored")
 LAYOUT = RunState._make(BY_ENV if name in BY_ENV_FIELDS else SHARED for name in RunState._fields)
 
@@ -113,9 +117,12 @@ class Runner(abc.ABC):
     phases: tuple[str, ...] = ()  # the metrics that time a log interval
     is_on_host = False
 
+    options: Floats = {}  # noqa: RUF012  # of the environment, in place of the config's
+
     def __init__(self, config: RunConfig, envs: Envs, context: Context, mesh: Any = None) -> None:
         self.config, self.envs, self.mesh = config, envs, None
-        self._another: Any = partial(type(self), envs=envs, context=context, mesh=mesh)
+        self._another: Any = partial(type(self), envs=envs, mesh=mesh)
+        self._given = context
         self._jitted: dict[Any, Any] = {}
         if context.axis_name is None and config.num_devices > 1:
             self.mesh = mesh or devices.make_mesh(config.num_devices)
@@ -137,9 +144,27 @@ class Runner(abc.ABC):
     def programs(self) -> dict[str, Program]:
         """What `running` compiles for each "update" and, on the host, for each "step"."""
 
-    def varied(self, floats: Floats) -> Self:
-        """This runner within a program that takes some of its float settings as arguments."""
-        return self._another(with_traced(self.config, floats)) if floats else self
+    @functools.cached_property
+    def data(self) -> Any:
+        """The dataset on the devices. As a program's argument, it is not compiled into that."""
+        return devices.replicated(self.context.dataset, self.mesh)
+
+    @property
+    def scored_env(self) -> Any:
+        return getattr(self.envs.train, "scored", self.envs.train)
+
+    def varied(self, floats: Floats, data: Any = None) -> Self:
+        """This runner within a program that takes some settings, options or `data` as arguments."""
+        if not floats and data is None:
+            return self
+        settings, options = apart(floats)
+        context = self._given if data is None else self._given._replace(dataset=data)
+        runner = self._another(with_traced(self.config, settings), context=context)
+        runner.options = options
+        return runner
+
+    def options_at(self, step: Any) -> Floats:
+        return self._scheduled.options_at(step) | self.options
 
     def jitted(self, function: Callable[..., Any], **options: Any) -> Any:
         """`function`, with this runner as its first argument. It compiles once for each runner."""
@@ -163,13 +188,16 @@ class Runner(abc.ABC):
     def blank(self, state: RunState, actors: ActorStates) -> Trajectory | None:
         return self.algorithm.feed.blank(self._playing(state), actors, state.updates)
 
-    def start(self, env: Any, origin: Origin, numbers: Array) -> ActorStates:
-        started = compiled_form(env).reset(key_at(origin, START, numbers, 0))
+    def start(self, origin: Origin, numbers: Array, *, is_test: bool = False) -> ActorStates:
+        options = {} if is_test else self.options_at(jnp.float32(0))
+        env = compiled_form(self.envs.test if is_test else self.envs.train)
+        started = moved(env, options).reset(key_at(origin, START, numbers, 0))
         return init_actors(self.algorithm.actor, numbers, *started)
 
-    def policy(self, params: PyTree) -> Policy:
+    def policy(self, params: PyTree, floats: Floats | None = None) -> Policy:
         name = None if self.context.has_own_env else self.config.env
-        return at_home(self.algorithm.actor.policy(params), name, self.config.env_options)
+        options = self.options | apart(floats or {})[1]
+        return at_home(self.algorithm.actor.policy(params), name, self.config.env_options, options)
 
     def place(self, state: RunState) -> RunState:
         """Give each device its share of a whole state, which every host has in its own memory."""
@@ -201,9 +229,12 @@ class Runner(abc.ABC):
         )
         return player_of(self.algorithm.actor, compiled_form(env), rules)
 
-    def _playing(self, state: RunState, player: Any = None) -> CompiledPlayer:
-        inputs = Inputs(state.acting_params, state.origin, self.step(state).astype(jnp.float32))
-        return (player or self._player)(inputs)
+    def _playing(self, state: RunState, tester: Any = None) -> CompiledPlayer:
+        step = self.step(state).astype(jnp.float32)
+        options = {} if tester else self.options_at(step)
+        return (tester or self._player)(
+            Inputs(state.acting_params, state.origin, step, {}, options)
+        )
 
     def _pauses(self, state: RunState, until: Until) -> Array:
         running = state.running_return
@@ -217,24 +248,24 @@ class Runner(abc.ABC):
     def _init(self, key: PRNGKeyArray) -> RunState:
         """One device's first state."""
 
-        def start(env: Any, first: int, count: int) -> ActorStates:
+        def start(first: int, count: int) -> ActorStates:
             local = count // config.num_devices
-            first += self._device_index() * local  # type: ignore[assignment]
-            return self.start(env, origin, first + jnp.arange(local, dtype=jnp.int32))
+            numbers = first + self._device_index() * local + jnp.arange(local, dtype=jnp.int32)
+            return self.start(origin, numbers, is_test=first > 0)
 
         config, origin, zero = self.config, origin_of(key), jnp.zeros((), jnp.int32)
         learner = self.algorithm.init(key_at(origin, WEIGHTS, 0, 0))
         nothing, test = partial(Summary.empty, self.clock.dtype), self.envs.test
         state = RunState(
             learner=learner,
-            actors=start(self.envs.train, 0, config.num_envs),
+            actors=None if config.is_offline else start(0, config.num_envs),
             origin=origin,
             updates=zero,
             diverged_at=zero,
             blow_ups=jnp.zeros((), jnp.float32),
             summary=nothing(),
             lagged_params=learner.params if config.policy_lag else None,
-            test_actors=test and start(test, config.num_envs, self.num_test_envs),
+            test_actors=test and start(config.num_envs, self.num_test_envs),
             test_summary=test and nothing(env=test),
             running_return=RunningReturn(jnp.zeros((), jnp.float32), jnp.zeros((), jnp.uint32)),
             steps=self.clock.start(),
@@ -306,6 +337,16 @@ class Runner(abc.ABC):
 
 def first_state(runner: Runner, key: PRNGKeyArray, floats: Floats) -> RunState:
     return runner.varied(floats).init(key)
+
+
+def with_learned(state: RunState, arrays: Mapping[str, Any]) -> RunState:
+    """A first state, with some of its learner's arrays replaced, by their names in a checkpoint."""
+
+    def replaced(tree: PyTree, prefix: str) -> PyTree:
+        return jax.tree.map_with_path(lambda path, x: arrays.get(dotted(prefix, path), x), tree)
+
+    lagged = replaced(state.lagged_params, f"{LEARNER}.params")
+    return state._replace(learner=replaced(state.learner, LEARNER), lagged_params=lagged)
 
 
 def failure_at(step: int, blow_ups: Any) -> DivergedError:

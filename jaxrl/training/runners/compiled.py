@@ -34,10 +34,13 @@ class CompiledRunner(base.Runner):
         advance = per_device(self._advance, self.mesh, _ADVANCE_LAYOUT, LAYOUT)
         return advance(state, updates, new_interval, until)
 
-    def train(self, key: PRNGKeyArray, state: Any = None, until_step: Any = None) -> Result:
+    def train(self, key: PRNGKeyArray, state: Any, until_step: Any, learned: Any) -> Result:
         plan: Any = self.clock.plan_interval
         is_whole = state is None and until_step is None
-        state = self.init(key) if state is None else state._replace(origin=origin_of(key))
+        if state is None:
+            state = base.with_learned(self.init(key), learned or {})
+        else:
+            state = state._replace(origin=origin_of(key))
         if not is_whole:
             lap = self.clock.lap(state.updates, state.steps)
             plan = partial(self.clock.plan_part, lap=lap, until_step=until_step)
@@ -55,30 +58,32 @@ class CompiledRunner(base.Runner):
 
     @contextlib.contextmanager
     def running(self, state: RunState, floats: Floats) -> Iterator[Running]:
-        program = self._program(state, floats)
+        program = self._program(state, floats, self.data)
         compiled = program.function.lower(*program.arguments).compile()
 
         def checked(state: RunState, count: int, is_new: bool, until: Until) -> Advanced:
             before = copied(state._replace(stored=None))  # A buffer is too large to copy.
-            state = compiled(state, np.int32(count), np.bool_(is_new), until, floats)
+            state = compiled(state, np.int32(count), np.bool_(is_new), until, floats, self.data)
             if not state.diverged_at:
                 return Advanced(state, {})
             # Go back and repeat the good updates. Checking each one first would slow every run.
             if state.stored is not None:
                 before = before._replace(stored=state.stored)
             elif good := int(state.diverged_at) - int(before.updates) - 1:
-                before = compiled(before, np.int32(good), np.bool_(is_new), until, floats)
+                before = compiled(
+                    before, np.int32(good), np.bool_(is_new), until, floats, self.data
+                )
             return Advanced(before, {}, diverged={0: self.failure(state)})
 
         yield Running(checked)
 
     def programs(self) -> dict[str, Program]:
-        return {"update": self._program(self.like, {})}
+        return {"update": self._program(self.like, {}, self.context.dataset)}
 
-    def _program(self, state: RunState, floats: Floats) -> Program:
-        arguments = (state, np.int32(1), np.True_, self.clock.plan(0, 0)[1], floats)
+    def _program(self, state: RunState, floats: Floats, data: Any) -> Program:
+        arguments = (state, np.int32(1), np.True_, self.clock.plan(0, 0)[1], floats, data)
         return Program(
-            self.jitted(advance, donate_argnums=0), arguments, (*_ADVANCE_LAYOUT, SHARED)
+            self.jitted(advance, donate_argnums=0), arguments, (*_ADVANCE_LAYOUT, SHARED, SHARED)
         )
 
     def _advance(
@@ -114,6 +119,12 @@ class CompiledRunner(base.Runner):
 
 
 def advance(
-    runner: CompiledRunner, state: RunState, count: Array, is_new: Array, until: Any, floats: Floats
+    runner: CompiledRunner,
+    state: RunState,
+    count: Array,
+    is_new: Array,
+    until: Any,
+    floats: Floats,
+    data: Any,
 ) -> RunState:
-    return runner.varied(floats).advance(state, count, is_new, until)
+    return runner.varied(floats, data).advance(state, count, is_new, until)

@@ -1,5 +1,6 @@
 """Spreading one run, or many, over devices."""
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -70,6 +71,12 @@ def spread(mesh: Mesh, spec: PartitionSpec, x: Any) -> jax.Array:
     if is_key(x):
         return jax.random.wrap_key_data(spread(mesh, spec, jax.random.key_data(x)), dtype=x.dtype)
     return jax.make_array_from_callback(x.shape, sharding, np.asarray(x).__getitem__)
+
+
+def replicated(tree: PyTree, mesh: Mesh | None) -> PyTree:
+    with jax.core.eval_context():  # It may first be needed within a user's `jit`.
+        put = jax.device_put if mesh is None else functools.partial(spread, mesh, SHARED)
+        return jax.tree.map(put, tree)
 
 
 def fetch(x: jax.Array) -> np.ndarray:

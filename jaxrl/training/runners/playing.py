@@ -14,6 +14,7 @@ from jaxrl.core.config.tracing import Floats
 from jaxrl.core.records import CompiledEnv, TimeStep, Trajectory
 from jaxrl.core.spaces import Spec, flattened
 from jaxrl.envs.hosted import HostEnv
+from jaxrl.envs.moving import moved
 from jaxrl.feeds.feed import ActorStates, Tally
 from jaxrl.ops.kernels import loops
 from jaxrl.ops.kernels.forms import by_platform
@@ -35,6 +36,7 @@ class Inputs(NamedTuple):
     origin: Origin
     step: Any  # at its start
     floats: Floats = {}  # noqa: RUF012  # on the host, the settings that its programs take
+    options: Floats = {}  # noqa: RUF012  # of the environment, which have moved
 
 
 class Rules(NamedTuple):
@@ -52,12 +54,14 @@ class Choice(NamedTuple):
     extras: PyTree
 
 
-@dataclasses.dataclass
+@dataclasses.dataclass(eq=False)
 class StandIn:
-    """As much of a `CompiledEnv` as it takes to give a host environment's shapes."""
+    """As much of a `CompiledEnv` as it takes to give the shapes of a host env or a dataset."""
 
     spec: Spec
     logged: tuple[str, ...] = ()
+    scored: Any = None  # the environment that an offline run is evaluated on, if it has one
+    dataset: Any = None
     draws_ahead = False
 
     def reset(self, keys: Array) -> tuple[None, TimeStep]:
@@ -67,6 +71,9 @@ class StandIn:
         return None, TimeStep(observation, zero, no, no, no, zero, no, info)
 
     draw = reset
+
+    def moved(self, options: Floats) -> Self:
+        return self
 
     def step(self, state: None, last: Array, *_: Any) -> tuple[None, TimeStep]:
         return self.reset(last)
@@ -137,9 +144,10 @@ class CompiledPlayer:
 
     def restart(self, actors: ActorStates, update: Array) -> tuple[Self, ActorStates]:
         keys = key_at(self.inputs.origin, START, actors.number, update)
+        env = moved(self.env, self.inputs.options)
         # Rows after an episode's end are ignored, so they need no new start.
-        player = dataclasses.replace(self, starts=self.env.draw(keys))
-        return player, init_actors(self.actor, actors.number, *self.env.reset(keys))
+        player = dataclasses.replace(self, starts=env.draw(keys))
+        return player, init_actors(self.actor, actors.number, *env.reset(keys))
 
     def apply(self, function: Callable[..., Any], *arguments: PyTree) -> Any:
         return function(*arguments)
@@ -161,6 +169,7 @@ def _play(
     actors: ActorStates,
     index: Array,
 ) -> Played:
+    env = moved(env, inputs.options)
     positions = position_at(index, rules.length, jnp.arange(rules.length))
     act = jax.jit(partial(choose, actor), inline=True)  # traced once, for every form
 

@@ -50,7 +50,8 @@ def seeds_at(origin: Origin, numbers: np.ndarray, position: int) -> list[int]:
 def key_at(origin: Origin, kind: int, index: ArrayLike, position: ArrayLike) -> PRNGKeyArray:
     """Keys in the shape of `index`. Positions wrap around at 2³²."""
     stream = _KINDS * jnp.asarray(index, jnp.uint32) + kind
-    offset = jnp.where(jnp.arange(2) == 0, stream[..., None], jnp.asarray(position, jnp.uint32))
+    position = jnp.asarray(position, jnp.uint32)[..., None]
+    offset = jnp.where(jnp.arange(2) == 0, stream[..., None], position)
     return jax.random.wrap_key_data(
         origin + offset, impl=UNROLLED if kind in (ACT, LEARN) else STANDARD
     )

@@ -24,8 +24,8 @@ from jaxrl.training.runners.playing import Choice, Inputs
 
 TRAJECTORY_LAYOUT = Trajectory._make([BY_COLUMN] * BY_ROW + [BY_ENV] * 4)
 
-_LOOP = (BY_COLUMN, SHARED, BY_ENV, BY_ENV)  # the choices so far, the row, the carries and stacks
-_ACT_LAYOUTS = (*_LOOP, SHARED, BY_ENV), (*_LOOP, BY_ENV)
+FIRST = 1  # among the signals
+
 _SIGNALS = ("float32", "bool", "bool", "bool", "float32", "bool")
 
 
@@ -34,6 +34,7 @@ class ActingPrograms:
 
     Each step writes its row into buffers on the device, so an observation is sent there once. Of
     a stack of frames only the newest is sent, and the device keeps the `stack` that it joins.
+    Where environments may wait, each has its own `row`, and one that waits keeps it and its carry.
     """
 
     def __init__(
@@ -50,8 +51,8 @@ class ActingPrograms:
             mapped = per_device(function, mesh if mesh.size > 1 else None, inputs, outputs)
             return jax.jit(mapped, out_shardings=jax.tree.map(self.sharding, outputs), **options)
 
-        def finish(stack: Any, sent: PyTree, signals: Array) -> PyTree:
-            outcomes, last = _unpack(None, signals), self._timestep(stack, sent, signals[-1])
+        def finish(stack: Any, sent: PyTree, signals: Array, table: Array) -> PyTree:
+            outcomes, last = _unpack(None, table), self._timestep(stack, sent, signals)
             return playing.signals_of(outcomes, rules.timeout_is_terminal), outcomes, last
 
         def ends(floats: Floats, carry: PyTree, *after: PyTree) -> Array:
@@ -67,16 +68,19 @@ class ActingPrograms:
         self.is_remote = devices != jax.local_devices()[:1] or devices[0].platform != "cpu"
         # A CPU reads the host's memory where it is.
         self._frame_stack = env.frame_stack if self.is_remote else 1
-        self._num_logged = len(env.logged)
+        self._num_logged, self._may_wait = len(env.logged), env.may_wait
+        # The choices so far, the row, the carries and the stacks.
+        loop = (BY_COLUMN, BY_ENV if env.may_wait else SHARED, BY_ENV, BY_ENV)
+        self._act_layouts = (*loop, SHARED, BY_ENV), (*loop, BY_ENV)
 
         self.start = program(self._new_actors, (SHARED, BY_ENV), BY_ENV)
         self.stack = program(self._blank_stack, BY_ENV, BY_ENV)
         parts = ([TRAJECTORY_LAYOUT] * num_parts, BY_ENV)
         self.join = program(_joined, parts, (TRAJECTORY_LAYOUT, BY_ENV))
-        self.begin = program(self._blank_rows, (SHARED, BY_ENV), _LOOP[:2])
-        self.act = program(self._act_and_record, *_ACT_LAYOUTS, donate_argnums=0)
+        self.begin = program(self._blank_rows, (SHARED, BY_ENV), loop[:2])
+        self.act = program(self._act_and_record, *self._act_layouts, donate_argnums=0)
         self.ends = program(ends, (SHARED, *[BY_ENV] * 4), BY_ENV)
-        self.finish = program(finish, (BY_ENV, BY_ENV, BY_COLUMN), (BY_COLUMN, BY_COLUMN, BY_ENV))
+        self.finish = program(finish, (*[BY_ENV] * 3, BY_COLUMN), (BY_COLUMN, BY_COLUMN, BY_ENV))
         self.jitted = functools.cache(functools.partial(jax.jit, donate_argnums=0))
 
     def zeros(self, like: Trajectory | None) -> Trajectory | None:
@@ -95,8 +99,8 @@ class ActingPrograms:
             stack, now = self._blank_stack(actors.number), self._blank_now(actors.number)
             return *self._blank_rows(fixed, actors), actors.carry, stack, fixed, now
 
-        act = jax.jit(per_device(self._act_and_record, mesh, *_ACT_LAYOUTS), donate_argnums=0)
-        return Program(act, jax.eval_shape(arguments, inputs), _ACT_LAYOUTS[0])
+        act = jax.jit(per_device(self._act_and_record, mesh, *self._act_layouts), donate_argnums=0)
+        return Program(act, jax.eval_shape(arguments, inputs), self._act_layouts[0])
 
     def to_send(self, observation: PyTree) -> PyTree:
         if self._frame_stack == 1:
@@ -113,36 +117,42 @@ class ActingPrograms:
 
     def _new_actors(self, floats: Floats, numbers: Array) -> ActorStates:
         """Of a timestep, a feed needs only the shape of its `info`."""
-        info = _unpack(*self._blank_now(numbers)[1:]).info
+        info = _unpack(*self._blank_now(numbers)[1:3]).info
         timestep = None if info is None else TimeStep._make([None] * 7 + [info])
         return playing.init_actors(self._actor_with(floats), numbers, None, timestep)
 
     def _blank_stack(self, numbers: Array) -> Any:
         return None if self._frame_stack == 1 else self.spec.blank_observation(len(numbers))
 
-    def _blank_now(self, numbers: Array) -> tuple[Array, PyTree, Array]:
+    def _blank_now(self, numbers: Array) -> tuple[Array, PyTree, Array, Array | None]:
         signals = jnp.zeros((len(numbers), len(_SIGNALS) + self._num_logged), jnp.float32)
-        return numbers, self.to_send(self.spec.blank_observation(len(numbers))), signals
+        waiting = jnp.zeros(len(numbers), bool) if self._may_wait else None
+        return numbers, self.to_send(self.spec.blank_observation(len(numbers))), signals, waiting
 
     def _blank_rows(self, fixed: PyTree, actors: ActorStates) -> tuple[Choice, Array]:
-        row, stack = jnp.int32(0), self._blank_stack(actors.number)
-        now = self._blank_now(actors.number)
+        row = jnp.zeros_like(actors.number) if self._may_wait else jnp.int32(0)
+        stack, now = self._blank_stack(actors.number), self._blank_now(actors.number)
         like, *_ = jax.eval_shape(self._choose, row, actors.carry, stack, fixed, now)
         return jax.tree.map(lambda x: jnp.zeros((self.length, *x.shape), x.dtype), like), row
 
     def _choose(self, row: Array, carry: PyTree, stack: Any, fixed: PyTree, now: PyTree) -> PyTree:
-        (inputs, index), numbers, timestep = fixed, now[0], self._timestep(stack, *now[1:])
+        (inputs, index), numbers, timestep = fixed, now[0], self._timestep(stack, *now[1:3])
         at, actor = playing.position_at(index, self.length, row), self._actor_with(inputs.floats)
         choice, carry = playing.choose(actor, inputs, numbers, carry, timestep, at)
         choice = choice if self.keeps_observations else choice._replace(observation=None)
         return choice, carry, None if stack is None else timestep.observation
 
-    def _act_and_record(self, choices: Choice, row: Array, *others: PyTree) -> PyTree:
-        choice, *kept = self._choose(row, *others)
-        choices = jax.tree.map(
-            lambda rows, x: lax.dynamic_update_index_in_dim(rows, x, row, 0), choices, choice
-        )
-        return choices, row + 1, *kept, jax.vmap(self.spec.env_action)(choice.action)
+    def _act_and_record(self, choices: Choice, row: Array, before: PyTree, *others: Any) -> PyTree:
+        def put(rows: Array, x: Array) -> Array:
+            if waiting is None:
+                return lax.dynamic_update_index_in_dim(rows, x, row, 0)
+            return rows.at[row, jnp.arange(len(row))].set(x, mode="drop")
+
+        (choice, carry, stack), waiting = self._choose(row, before, *others), others[-1][-1]
+        choices, action = jax.tree.map(put, choices, choice), choice.action
+        if waiting is not None:
+            row, carry = row - waiting, select(waiting, before, carry)
+        return choices, row + 1, carry, stack, jax.vmap(self.spec.env_action)(action)
 
 
 def _joined(trajectories: list[Trajectory], totals: list[PyTree]) -> PyTree:

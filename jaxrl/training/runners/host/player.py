@@ -17,7 +17,7 @@ from jaxrl.envs.blow_ups import is_finite
 from jaxrl.envs.hosted import Pool
 from jaxrl.feeds.feed import ActorStates
 from jaxrl.training.runners.devices import BY_ENV, SHARED
-from jaxrl.training.runners.host.acting import ActingPrograms, pack
+from jaxrl.training.runners.host.acting import FIRST, ActingPrograms, pack
 from jaxrl.training.runners.playing import Inputs, Played
 from jaxrl.training.runners.streams import seeds_at
 
@@ -36,6 +36,24 @@ class Stopwatch:
         self._since = now
 
 
+class _Outcomes:
+    """The signals after each row of a stretch. A row that is never reached is no step."""
+
+    def __init__(self, like: np.ndarray, length: int) -> None:
+        self.table = np.zeros((length, *like.shape), np.float32)
+        self.table[..., FIRST] = True
+        self.counts, self.most = np.zeros(len(like), int), 0
+
+    def add(self, signals: np.ndarray, waiting: np.ndarray | None) -> None:
+        if waiting is None:
+            self.table[self.most] = signals
+            self.counts[:] = self.most = self.most + 1
+        else:
+            self.table[self.counts[~waiting], ~waiting] = signals[~waiting]
+            self.counts += ~waiting
+            self.most = self.counts.max()
+
+
 class HostPlayer:
     """The `Player` of a running pool. Setting `stop` abandons a stretch."""
 
@@ -49,24 +67,29 @@ class HostPlayer:
         self._timestep, self._is_over, self._stack = pool.reset(), None, programs.stack(numbers)
 
     def play(self, actors: ActorStates, index: int) -> Played:
-        run, watch, carry, timestep = self.programs, self.watch, actors.carry, self._timestep
-        fixed = (self.inputs, np.int64(index).astype(np.int32))
-        fixed = jax.device_put(fixed, run.sharding(SHARED)) if run.is_remote else fixed
-        (choices, row), stack = run.begin(fixed, actors), self._stack
-        signals, outcomes, by_env = pack(timestep), [], run.sharding(BY_ENV)
-        for _ in range(run.length):
-            if self._stop.is_set():
-                raise CancelledError
-            now = (actors.number, run.to_send(timestep.observation), signals)
+        def act(waiting: Any) -> PyTree:
+            now = (actors.number, run.to_send(timestep.observation), signals, waiting)
             if run.is_remote:  # On a CPU, the call itself takes a NumPy array for less.
                 now = jax.device_put(now, by_env)
             watch.lap("transfer")
-            choices, row, carry, stack, action = run.act(choices, row, carry, stack, fixed, now)
-            action = jax.tree.map(np.asarray, action)
+            return run.act(choices, row, carry, stack, fixed, now)
+
+        run, watch, carry, timestep = self.programs, self.watch, actors.carry, self._timestep
+        fixed = (self.inputs._replace(options={}), np.int64(index).astype(np.int32))
+        fixed = jax.device_put(fixed, run.sharding(SHARED)) if run.is_remote else fixed
+        (choices, row), stack = run.begin(fixed, actors), self._stack
+        signals, by_env = pack(timestep), run.sharding(BY_ENV)
+        outcomes = _Outcomes(signals, run.length)
+        self._pool.move(self.inputs.options)
+        while outcomes.most < run.length:
+            if self._stop.is_set():
+                raise CancelledError
+            choices, row, carry, stack, action = act(waiting := self._pool.waiting)
+            on_host = jax.tree.map(np.asarray, action)
             watch.lap("act")
-            if not is_finite(action):  # A physics engine may abort the process on a NaN.
+            if not is_finite(on_host):  # A physics engine may abort the process on a NaN.
                 raise DivergedError(0)
-            timestep = self._pool.step(action)
+            timestep = self._pool.step(action if self._pool.is_on_device else on_host)
             watch.lap("step")
             if run.may_interrupt:
                 sent = run.to_send(timestep.observation)
@@ -75,19 +98,22 @@ class HostPlayer:
                 )
                 self._pool.interrupt(ends)
                 timestep = timestep._replace(terminated=ends, truncated=timestep.truncated & ~ends)
-            outcomes.append(signals := pack(timestep))
+            outcomes.add(signals := pack(timestep), waiting)
             if self._is_over is not None:
                 self._is_over |= timestep.last
                 if self._is_over.all():
                     break
-        outcomes += [signals] * (run.length - len(outcomes))
-        rows, after, last = run.finish(stack, run.to_send(timestep.observation), np.stack(outcomes))
+        if (outcomes.counts < outcomes.most).any():  # Their last steps bootstrap from this row.
+            choices, *_ = act(np.ones(len(signals), bool))
+        sent = run.to_send(timestep.observation)
+        rows, after, last = run.finish(stack, sent, signals, outcomes.table)
         self._timestep, self._stack = timestep, stack
         trajectory = Trajectory._make((*choices, *rows, actors.carry, carry, last, None))
         return actors._replace(carry=carry), trajectory, after
 
     def restart(self, actors: ActorStates, update: int) -> tuple[Self, ActorStates]:
         numbers = np.asarray(actors.number)
+        self._pool.move(self.inputs.options)
         self._pool.reseed(seeds_at(self.inputs.origin, numbers, update))
         self._timestep, self._is_over = self._pool.reset(), np.zeros(len(numbers), bool)  # type: ignore[assignment]
         return self, self.programs.start(self.inputs.floats, numbers)

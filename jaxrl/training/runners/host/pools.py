@@ -48,17 +48,24 @@ class Pools(contextlib.ExitStack):
             self.callback(thread.close)
 
     def add(
-        self, programs: ActingPrograms, pool: Pool, numbers: np.ndarray, floats: Floats, like: Any
+        self,
+        programs: ActingPrograms,
+        pool: Pool,
+        numbers: np.ndarray,
+        floats: Floats,
+        options: Floats,
+        like: Any,
     ) -> None:
         self.callback(pool.close)
         self.callback(self._stop.set)
+        pool.move(options)
         player = HostPlayer(programs, pool, numbers, self._stop)
         self._parts.append(_Part(player, programs.start(floats, numbers), programs.zeros(like)))
 
     def collect(self, inputs: Inputs, update: int) -> Timed:
         """The times are those of the first part, beside which the others run."""
 
-        def play(part: _Part, watch: Stopwatch) -> Collected:
+        def play(part: _Part, watch: Stopwatch, inputs: Inputs = inputs) -> Collected:
             part.player.inputs, part.player.watch = inputs, watch
             new = self._feed.collect(part.player, part.actors, update, part.spare)
             part.actors, part.spare = new.actors, new.spare
@@ -74,7 +81,8 @@ class Pools(contextlib.ExitStack):
         if others:
             join = first.player.programs.join
             rollout = join([x.trajectory for x in found], [x.totals for x in found])
-        sent = self._deliver((*rollout, play(tested[0], watch).totals if tested else None))
+        test = play(tested[0], watch, inputs._replace(options={})).totals if tested else None
+        sent = self._deliver((*rollout, test))
         watch.lap("transfer")
         return sent, watch
 

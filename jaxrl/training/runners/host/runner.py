@@ -11,6 +11,7 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding
 from jaxtyping import Array, PyTree
 
+from jaxrl.core.config.options import apart
 from jaxrl.core.config.run import RunConfig
 from jaxrl.core.config.tracing import Floats
 from jaxrl.core.errors import DivergedError
@@ -34,7 +35,7 @@ from jaxrl.training.runners.playing import Inputs, Rules
 from jaxrl.training.runners.streams import seeds_at
 
 _ROLLOUT_LAYOUT = (TRAJECTORY_LAYOUT, BY_ENV, BY_ENV)  # with its totals, and the test group's
-_UPDATE_LAYOUT = (LAYOUT, BY_ENV, SHARED, _ROLLOUT_LAYOUT, SHARED)
+_UPDATE_LAYOUT = (LAYOUT, BY_ENV, SHARED, _ROLLOUT_LAYOUT, SHARED, SHARED)
 
 
 class HostRunner(base.Runner):
@@ -75,7 +76,7 @@ class HostRunner(base.Runner):
             nonlocal newest
             rollout = self._rollout(pools, state, number, floats, watch)
             kept = state._replace(stored=None)
-            state = self.update(kept, state.stored, np.bool_(is_new), rollout, floats)
+            state = self.update(kept, state.stored, np.bool_(is_new), rollout, floats, self.data)
             newest = state.stored
             return state
 
@@ -113,13 +114,21 @@ class HostRunner(base.Runner):
         test = self.shapes(self.num_test_envs).totals if self.envs.test else None
         inputs = Inputs(state.acting_params, state.origin, np.float32(0))
         rollout = (trajectory, totals, test)
-        arguments: Any = (state._replace(stored=None), state.stored, np.True_, rollout, {})
+        arguments: Any = (
+            state._replace(stored=None),
+            state.stored,
+            np.True_,
+            rollout,
+            {},
+            self.context.dataset,
+        )
         update = Program(self.update, arguments, _UPDATE_LAYOUT)
         return {"update": update, "step": self.acting[0].program(inputs, count, self.mesh)}
 
     def _open(self, pools: Pools, state: RunState, floats: Floats) -> None:
         first, host = 0, 0 if self.mesh is None else jax.process_index()
         counts = (self.config.num_envs, self.num_test_envs)
+        options = self._options(np.float32(self.position(state)[1]), floats)
         for programs, env, count in zip(self.acting, self.envs, counts, strict=False):
             local = count * len(self.devices) // self.config.num_devices
             numbers = first + host * local + np.arange(local, dtype=np.int32)
@@ -128,8 +137,12 @@ class HostRunner(base.Runner):
             shares = numbers.reshape(programs.num_devices, programs.num_parts, -1).swapaxes(0, 1)
             for share in map(np.ravel, shares):
                 pool = env.open(seeds_at(state.origin, share, int(state.updates)))
-                pools.add(programs, pool, share, floats, like)
+                pools.add(programs, pool, share, apart(floats)[0], {} if first else options, like)
             first += count
+
+    def _options(self, step: Any, floats: Floats) -> Floats:
+        scheduled = self.jitted(base.Runner.options_at)(step) if self._scheduled.moves else {}
+        return jax.device_get(scheduled | apart(floats)[1])
 
     def _rollout(
         self, pools: Pools, state: RunState, update: int, floats: Floats, watch: Stopwatch
@@ -140,7 +153,8 @@ class HostRunner(base.Runner):
                 arrays = local_copy(arrays)
             if self.config.num_actor_devices:  # now, before the learner's device is busy again
                 arrays = jax.device_put(arrays, self.acting[0].sharding(SHARED))
-            return Inputs(*arrays, np.float32(self.clock.step(update, state.steps)), floats), update
+            step = np.float32(self.clock.step(update, state.steps))
+            return Inputs(*arrays, step, apart(floats)[0], self._options(step, floats)), update
 
         now = functools.partial(request, state.acting_params, update)
         if self.config.policy_lag:
@@ -177,7 +191,7 @@ class HostRunner(base.Runner):
 
         def collect(state: RunState) -> Collected:
             numbers = jnp.arange(count, dtype=jnp.int32)
-            return self.collect(state, self.start(self.envs.train, state.origin, numbers))
+            return self.collect(state, self.start(state.origin, numbers))
 
         like = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), self.like)
         return jax.eval_shape(collect, like)
@@ -190,7 +204,13 @@ class HostRunner(base.Runner):
         return bool(self._pauses(jax.device_get(few), until))
 
     def _open_and_update(
-        self, state: RunState, stored: PyTree, is_new: Array, rollout: PyTree, floats: Floats
+        self,
+        state: RunState,
+        stored: PyTree,
+        is_new: Array,
+        rollout: PyTree,
+        floats: Floats,
+        data: Any,
     ) -> RunState:
         state = base.open_interval(state, is_new)._replace(stored=stored)
-        return self.varied(floats)._update(state, *rollout)
+        return self.varied(floats, data)._update(state, *rollout)

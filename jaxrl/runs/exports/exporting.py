@@ -1,5 +1,6 @@
-"""Writing a policy as `jax.export` programs, which need only JAX to run."""
+"""`export`, and its zip file of `jax.export` programs, which need only JAX to run."""
 
+import importlib.util
 import io
 import json
 import os
@@ -13,7 +14,7 @@ from jaxtyping import Array, PyTree
 
 from jaxrl.core import __version__
 from jaxrl.core.config.settings import checked
-from jaxrl.core.errors import ConfigError
+from jaxrl.core.errors import ConfigError, missing_extra
 from jaxrl.core.spaces import named
 from jaxrl.networks.building import check_params
 from jaxrl.networks.policy import Policy
@@ -27,16 +28,30 @@ _PLATFORMS = ("cpu", "cuda", "rocm", "tpu")
 
 
 def export(policy: Policy, path: str | os.PathLike[str], *, greedy: bool = False) -> None:
-    """Write `policy`, with its normaliser, to a zip file that `docs/export.md` describes."""
+    """Write `policy`, with its normaliser, as a `.onnx` or `.zip` file. See `docs/export.md`."""
     check_params(policy)
     greedy, file = checked("greedy", greedy, bool), as_file(path, "path")
-    if file.suffix.lower() not in ("", ".zip"):
+    write, is_export = _zip_bytes, _is_export
+    if file.suffix.lower() == ".onnx":
+        if importlib.util.find_spec("onnx") is None:
+            raise missing_extra("an ONNX file", "onnx")
+        from jaxrl.runs.exports import onnx_file
+
+        write, is_export = onnx_file.onnx_bytes, onnx_file.is_export
+    elif file.suffix.lower() not in ("", ".zip"):
         raise ConfigError(
-            f"path is {str(file)!r}, but an export is a zip file of JAX programs, and jaxrl writes "
-            f"no {file.suffix} format; name it {file.stem}.zip"
+            f"path is {str(file)!r}, but jaxrl writes no {file.suffix} format; name it "
+            f"{file.stem}.onnx, or {file.stem}.zip for JAX's programs"
         )
-    if file.exists() and not _is_export(file.read_bytes()):
+    if file.exists() and not is_export(file.read_bytes()):
         raise ConfigError(f"path {file} is some other file; choose a new name")
+    about = {"format_version": FORMAT_VERSION, "greedy": greedy, **spec_to_json(policy.spec.public)}
+    about |= {"takes_reward": policy.network.takes_feedback}
+    about |= {"jaxrl_version": __version__, "jax_version": jax.__version__}
+    write_whole(file, write(policy, greedy, about))
+
+
+def _zip_bytes(policy: Policy, greedy: bool, about: dict[str, Any]) -> bytes:
     spec = policy.spec.public
     leaves, structure = jax.tree.flatten(policy.initial_carry())
 
@@ -50,7 +65,7 @@ def export(policy: Policy, path: str | os.PathLike[str], *, greedy: bool = False
     one = jax.eval_shape(
         lambda: (named(spec.blank_observation()), tuple(leaves), jnp.zeros(2, jnp.uint32))
     )
-    if takes_reward := policy.network.takes_feedback:
+    if policy.network.takes_feedback:
         one += (jax.ShapeDtypeStruct((), jnp.float32),)
     batch = jax.export.symbolic_shape("batch")
     many = jax.tree.map(lambda x: jax.ShapeDtypeStruct((*batch, *x.shape), x.dtype), one)
@@ -59,10 +74,6 @@ def export(policy: Policy, path: str | os.PathLike[str], *, greedy: bool = False
         "act": (act, one),
         "act_batch": (jax.vmap(act), many),
     }
-    about = {"format_version": FORMAT_VERSION, "greedy": greedy, **spec_to_json(spec)}
-    about |= {"takes_reward": takes_reward}
-    about |= {"jaxrl_version": __version__, "jax_version": jax.__version__}
-
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("policy.json", json.dumps(about, indent=2))
@@ -72,7 +83,7 @@ def export(policy: Policy, path: str | os.PathLike[str], *, greedy: bool = False
         # JAX promises to load a program for six months only.
         with archive.open("weights.npz", "w") as weights:
             np.savez(weights, allow_pickle=False, **flatten(policy.params, "params"))
-    write_whole(file, buffer.getvalue())
+    return buffer.getvalue()
 
 
 def _is_export(data: bytes) -> bool:

@@ -1,0 +1,1 @@
+"""Datasets: reading them, checking their episodes, and recording new ones."""
