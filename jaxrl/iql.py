@@ -29,10 +29,10 @@ class Config(extend.OfflineConfig, extend.CriticConfig):
     num_atoms: int = setting(1, "It stays 1, as IQL has plain values.", choices=[1])
     policy_delay: int = setting(1, "It changes nothing in IQL.", **_UNUSED)
     expectile: float = setting(
-        0.8, "0.5 values the dataset's mean action, and near 1 its best.", above=0, at_most=0.999
+        0.7, "0.5 values the dataset's mean action, and near 1 its best.", above=0, at_most=0.999
     )
     advantage_weight: float = setting(
-        1.5, "How much more an action is copied, as a log, per deviation of advantage.", at_least=0
+        3.0, "How much more an action is copied, as a log, per deviation of advantage.", at_least=0
     )
 
 

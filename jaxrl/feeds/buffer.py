@@ -268,7 +268,11 @@ class Buffer:
         def take(x: Any) -> Array:
             if isinstance(x, Streamed):
                 return x.take(row)
-            return x.at[env, row].get(mode="promise_in_bounds", wrap_negative_indices=False)
+            return (
+                jnp.asarray(x)
+                .at[env, row]
+                .get(mode="promise_in_bounds", wrap_negative_indices=False)
+            )
 
         env, row = jnp.expand_dims(env, range(env.ndim, row.ndim)), row % self.capacity
         return jax.tree.map(take, tree, is_leaf=lambda x: isinstance(x, Streamed))

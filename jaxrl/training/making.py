@@ -45,8 +45,12 @@ def build_train(
         if axis_name is not None:
             mapped = type(runner)(_over_axis(config, axis_name), runner.envs, runner.context)
             key = devices.first_replica(key, axis_name)
-        mapped = mapped.varied(floats, data)
-        return mapped.train(key, _to_go_on_from(state, mapped, key), until_step, learned)
+        mapped, is_new = mapped.varied(floats), state is None
+        if is_new:
+            state = with_learned(mapped.init(key), learned or {})
+        else:
+            state = _to_go_on_from(state, mapped, key)
+        return mapped.varied({}, data).train(state, until_step, is_new=is_new)
 
     @compilation_cached()
     def train(
@@ -84,11 +88,12 @@ def _refuse_blow_ups(runner: Runner, state: RunState) -> None:
 def _train_on_host(
     runner: Runner, key: PRNGKeyArray, floats: Floats, state: Any, until_step: Any, learned: Any
 ) -> Result:
-    if (state := _to_go_on_from(state, runner, key)) is None:
+    if state is None:
         state = runner.jitted(first_state)(key, floats)
         state = runner.place(with_learned(state, learned)) if learned else state
     else:  # An update writes over the buffer, and this one is the caller's.
-        state = runner.place(state._replace(origin=origin_of(key), stored=copied(state.stored)))
+        state = _to_go_on_from(state, runner, key)
+        state = runner.place(state._replace(stored=copied(state.stored)))
     position, pause = runner.position(state), math.inf if until_step is None else int(until_step)
     if position[1] >= pause:
         raise ConfigError(f"until_step is {pause}, but state is at {position[1]}; raise it")
@@ -104,8 +109,6 @@ def _train_on_host(
 
 def _to_go_on_from(state: Any, runner: Runner, key: PRNGKeyArray) -> Any:
     """The state's open log interval is dropped, since other settings may log other metrics."""
-    if state is None:
-        return None
     like = jax.eval_shape(runner.init, key)
     logs = jax.tree.map(jnp.zeros_like, (like.summary, like.test_summary))
     state = state._replace(summary=logs[0], test_summary=logs[1])
@@ -115,7 +118,7 @@ def _to_go_on_from(state: Any, runner: Runner, key: PRNGKeyArray) -> Any:
             f"state{path} has shape {given}, but this run's has {wanted}; go on with the same "
             "env, network and sizes, and map over the states of several runs"
         )
-    return state
+    return state._replace(origin=origin_of(key))
 
 
 def _checked_step(step: Any) -> Any:

@@ -70,7 +70,7 @@ def test_a_bad_episode_is_named_with_its_cause(changes, message):
         ({"algorithm": "bc"}, None, "bc needs a dataset"),
         ({"algorithm": "bc"}, [], "a list of some episodes"),
         ({"algorithm": "bc", "dataset": "data.npz"}, None, "must be like 'minari:"),
-        ({"algorithm": "bc", "dataset": "minari:a/b-v0"}, None, "minari download a/b-v0"),
+        ({"algorithm": "bc", "dataset": "minari:arm/b-v0"}, None, "minari download arm/b-v0"),
         ({"algorithm": "bc", "env": "CartPole-v1"}, PAIR, "in episode 0 of dataset"),
         ({"algorithm": "iql", "buffer_size": 9}, PAIR, "buffer_size has no effect"),
         ({"algorithm": "td3_bc"}, PAIR, "needs continuous ones"),
@@ -129,14 +129,16 @@ def test_the_commands_collect_train_resume_and_sweep_and_open_no_env_of_the_data
     tmp_path, capsys
 ):
     assert (
-        main(["collect", str(STORED / "format_1_sac"), "--episodes", "2", "--dataset", "p/a-v0"])
+        main(
+            ["collect", str(STORED / "format_1_sac"), "--episodes", "2", "--dataset", "swing/a-v0"]
+        )
         == 0
     )
     assert "saved 2 episodes, of 400 steps" in capsys.readouterr().out
     flags = [
         "iql",
         "--dataset",
-        "minari:p/a-v0",
+        "minari:swing/a-v0",
         "--hidden-sizes",
         "8",
         "--critic-sizes",
@@ -186,7 +188,7 @@ def test_the_commands_collect_train_resume_and_sweep_and_open_no_env_of_the_data
         == 0
     )
 
-    path = tmp_path / "minari/p/a-v0/data/metadata.json"
+    path = tmp_path / "minari/swing/a-v0/data/metadata.json"
     path.write_text(
         json.dumps({k: x for k, x in json.loads(path.read_text()).items() if k != "action_space"})
     )
@@ -238,7 +240,10 @@ def walk(places, is_discrete):
 def test_iql_joins_parts_of_the_way_and_bc_does_not(is_discrete):
     parts = [[0, 1, 2, 3], [2, 3, 4, 5], [4, 5, 6]] + [[5, 4, 3, 2], [3, 2, 1, 0]] * 3
     own = {"env": Corridor(is_discrete), "dataset": [walk(x, is_discrete) for x in parts]}
-    iql = jaxrl.iql.Config(total_steps=1500, gamma=0.8, tau=0.05, critic_sizes=(32,), **SMALL)
+    greed = {"expectile": 0.9, "advantage_weight": 10}
+    iql = jaxrl.iql.Config(
+        **greed, total_steps=1500, gamma=0.8, tau=0.05, critic_sizes=(32,), **SMALL
+    )
     for config, wanted in ((iql, 1), (jaxrl.bc.Config(total_steps=200, **SMALL), 0)):
         policy = extend.make_train(config, **own)(KEY).policy
         assert (

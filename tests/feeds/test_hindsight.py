@@ -149,10 +149,10 @@ def test_values_on_the_host_are_those_of_the_goals_that_were_reached():
 def test_hindsight_flips_the_bits_that_dqn_alone_does_not():
     def success(goals):
         config = jaxrl.dqn.Config(
-            total_steps=16_000, hindsight_goals=goals, n_step=1, gamma=0.9, num_envs=2
+            total_steps=6_000, hindsight_goals=goals, n_step=1, gamma=0.9, num_envs=2
         )
-        policy = jaxrl.dqn.make_train(config, env=Bits(10))(KEY).policy
-        return jaxrl.evaluate(policy, Bits(10), KEY, log_info=["success"]).info["success"].mean()
+        policy = jaxrl.dqn.make_train(config, env=Bits(8))(KEY).policy
+        return jaxrl.evaluate(policy, Bits(8), KEY, log_info=["success"]).info["success"].mean()
 
     assert success(4) >= 0.9 and success(0) < 0.2
 

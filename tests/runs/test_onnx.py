@@ -118,9 +118,7 @@ def test_the_file_acts_as_the_policy_does_for_any_batch(case, tmp_path):
             seen, keys = observations(policy, 5, step), jax.random.split(jax.random.key(step), 5)
             rewards = np.float32(np.arange(5))
             given = jax.tree.leaves((named(seen), carry, [rewards] * policy.network.takes_feedback))
-            given += [
-                jax.vmap(lambda k, n=n: noise_of(n, noises[n], k, [*noises]))(keys) for n in noises
-            ]
+            given += [noise_of(name, noises, keys) for name in noises]
             inputs = {
                 x.name: np.asarray(y) for x, y in zip(session.get_inputs(), given, strict=True)
             }

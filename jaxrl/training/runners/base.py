@@ -160,7 +160,7 @@ class Runner(abc.ABC):
         settings, options = apart(floats)
         context = self._given if data is None else self._given._replace(dataset=data)
         runner = self._another(with_traced(self.config, settings), context=context)
-        runner.options = options
+        runner.options = self.options | options
         return runner
 
     def options_at(self, step: Any) -> Floats:

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Array, PRNGKeyArray
+from jaxtyping import Array
 
 from jaxrl.core.config.tracing import Floats
 from jaxrl.core.records import Result
@@ -19,7 +19,6 @@ from jaxrl.ops.kernels.loops import repeat_while
 from jaxrl.training.runners import base
 from jaxrl.training.runners.base import LAYOUT, Advanced, Program, Running, RunState
 from jaxrl.training.runners.devices import SHARED, per_device
-from jaxrl.training.runners.streams import origin_of
 
 _ADVANCE_LAYOUT = (LAYOUT, SHARED, SHARED, SHARED)
 
@@ -31,17 +30,16 @@ class CompiledRunner(base.Runner):
         self, state: RunState, updates: Array, new_interval: Array, until: Until | None = None
     ) -> RunState:
         """Run up to `updates` more updates, after emptying the summary if `new_interval`."""
-        advance = per_device(self._advance, self.mesh, _ADVANCE_LAYOUT, LAYOUT)
-        return advance(state, updates, new_interval, until)
 
-    def train(self, key: PRNGKeyArray, state: Any, until_step: Any, learned: Any) -> Result:
+        def advance(data: Any, *arguments: Any) -> RunState:
+            return self.varied({}, data)._advance(*arguments)
+
+        mapped = per_device(advance, self.mesh, (SHARED, *_ADVANCE_LAYOUT), LAYOUT)
+        return mapped(self.mesh and self.context.dataset, state, updates, new_interval, until)
+
+    def train(self, state: RunState, until_step: Any, *, is_new: bool) -> Result:
         plan: Any = self.clock.plan_interval
-        is_whole = state is None and until_step is None
-        if state is None:
-            state = base.with_learned(self.init(key), learned or {})
-        else:
-            state = state._replace(origin=origin_of(key))
-        if not is_whole:
+        if not is_new or until_step is not None:
             lap = self.clock.lap(state.updates, state.steps)
             plan = partial(self.clock.plan_part, lap=lap, until_step=until_step)
 

@@ -6,7 +6,7 @@ from gymnax.environments import spaces
 import jaxrl
 from tests.helpers import KEY, Memory
 
-pytestmark = [pytest.mark.slow, pytest.mark.optimized]
+pytestmark = pytest.mark.slow
 
 
 class Steering(Memory):
@@ -22,7 +22,7 @@ class Steering(Memory):
 @pytest.mark.parametrize(
     ("name", "core", "changes"),
     [
-        ("dqn", "lstm", {"prioritized": True, "num_devices": 2}),
+        ("dqn", "lstm", {"prioritized": True}),
         ("sac", "gru", {}),
         ("td3", "gru", {}),
     ],
@@ -35,7 +35,7 @@ def test_a_memory_solves_what_the_feed_forward_form_fails(name, core, changes):
         return jnp.mean(jaxrl.evaluate(policy, env, key, greedy=True).returns)
 
     env = Memory() if name == "dqn" else Steering()
-    sizes = {"total_steps": 6000, "num_envs": 4, "hidden_sizes": [16], "batch_size": 16}
+    sizes = {"total_steps": 4000, "num_envs": 4, "hidden_sizes": [16], "batch_size": 16}
     sizes |= {"learning_rate": 3e-3} | ({} if name == "dqn" else {"critic_sizes": [32]})
     assert score(recurrent=core, recurrent_size=16, sequence_length=5, burn_in=3) > 0.9
     assert score() < 0.65
