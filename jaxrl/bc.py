@@ -10,7 +10,7 @@ from jaxrl.extend import Role, setting
 
 __all__ = ["Config", "build", "make_train"]
 
-_UNUSED = {"applies": {"algorithm": []}}
+_UNUSED: dict = {"applies": {"algorithm": []}}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

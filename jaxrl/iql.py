@@ -15,7 +15,7 @@ from jaxrl.extend import setting
 __all__ = ["Config", "build", "make_train"]
 
 _MOST_WEIGHT = 100.0
-_UNUSED = {"applies": {"algorithm": []}}
+_UNUSED: dict = {"applies": {"algorithm": []}}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -13,7 +13,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 from jaxrl import extend, feeds
 from jaxrl.extend import Total, setting
 
-__all__ = ["Config", "build", "make_train"]
+__all__ = ["Config", "build", "make_train", "unit_action"]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -45,6 +45,7 @@ class State(NamedTuple):
 
 
 def unit_action(policy: extend.Policy, observation: PyTree) -> Float[Array, "T N A"]:
+    """The actor's choice without noise, within ±1."""
     distribution: Any = policy.look(observation).distribution
     return jnp.tanh(distribution.mean)
 

@@ -39,7 +39,8 @@ def test_every_public_name_exists_and_is_documented():
         jaxrl.impala,
         jaxrl.amigo,
         jaxrl.reinforce,
-        *(jaxrl.pqn, jaxrl.dqn, jaxrl.sac, jaxrl.td3),
+        *(jaxrl.pqn, jaxrl.dqn, jaxrl.sac, jaxrl.td3, jaxrl.crossq),
+        *(jaxrl.bc, jaxrl.iql, jaxrl.td3_bc),
         jaxrl.extend,
         jaxrl.feeds,
         jaxrl.ops,
@@ -60,7 +61,7 @@ WRITTEN_WITH_THE_KIT = [
 def test_algorithms_and_examples_use_only_public_names(path):
     """import-linter sees which modules they import, but not which names they take from them."""
     modules = {name: getattr(jaxrl, name) for name in ("extend", "feeds", "networks", "ops")}
-    modules |= {"jaxrl": jaxrl, "impala": jaxrl.impala}
+    modules |= {"jaxrl": jaxrl, "impala": jaxrl.impala, "sac": jaxrl.sac, "td3": jaxrl.td3}
     used = []
     for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
         if isinstance(node, ast.ImportFrom) and not node.module.startswith("jaxrl.amigo"):

@@ -18,7 +18,7 @@ from jaxrl.core.errors import ConfigError, blaming, one_line
 from jaxrl.core.records import TimeStep
 from jaxrl.core.spaces import Box, Spec
 from jaxrl.envs.blow_ups import screened
-from jaxrl.envs.moving import check_known, numbers_of, refuse_derived
+from jaxrl.envs.moving import check_known, numbers_of, refuse_derived, with_attributes
 from jaxrl.ops.kernels.loops import with_bounded_loops
 from jaxrl.ops.kernels.sparse import replace_rows, select, update_rows
 from jaxrl.ops.kernels.threefry import STANDARD, sibling_key
@@ -196,12 +196,6 @@ class OwnEnv(Batched):
         super().check_option(name)
         if name in getattr(self.build, "keywords", ()):
             refuse_derived(self.build, name, getattr(self._one, name))  # type: ignore[arg-type]
-
-
-def with_attributes(owner: Any, values: Mapping[str, Any]) -> Any:
-    if values:
-        vars(owner := copy.copy(owner)).update(values)
-    return owner
 
 
 def with_privileged(spec: Spec, names: tuple[str, ...]) -> Spec:

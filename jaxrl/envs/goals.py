@@ -39,8 +39,8 @@ def goals_of(env: Any) -> Goals:
 
 def _compiled(pay: Any, ends: Any, space: Box) -> Callable[..., Any]:
     def one(achieved: Array, desired: Array) -> tuple[Array, Array | None]:
-        pair = (x.reshape(space.shape).astype(space.dtype) for x in (achieved, desired))
-        paid = jnp.asarray(pay(*(pair := tuple(pair)), {}), jnp.float32).reshape(())
+        pair = [x.reshape(space.shape).astype(space.dtype) for x in (achieved, desired)]
+        paid = jnp.asarray(pay(*pair, {}), jnp.float32).reshape(())
         return paid, ends and jnp.asarray(ends(*pair, {}), bool).reshape(())
 
     jax.eval_shape(one, space, space)

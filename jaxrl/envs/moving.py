@@ -1,5 +1,6 @@
-"""Checking that an environment will follow an option that moves after it has been built."""
+"""Moving an option after an environment has been built, and checking that it will follow."""
 
+import copy
 import functools
 from collections.abc import Callable, Iterable, Mapping
 from numbers import Real
@@ -15,6 +16,12 @@ from jaxrl.core.errors import ConfigError, unknown
 def moved(env: Any, options: Mapping[str, Any] | None) -> Any:
     """A compiled `env` with these values."""
     return env.moved(options) if options else env
+
+
+def with_attributes(owner: Any, values: Mapping[str, Any]) -> Any:
+    if values:
+        vars(owner := copy.copy(owner)).update(values)
+    return owner
 
 
 def check_movable(env: Any, names: Iterable[str]) -> None:
@@ -55,8 +62,8 @@ def refuse_derived(build: Callable[..., Any], name: str, value: float) -> None:
 
     one, again, other = map(numbers, (value, value, 1.01 * value or 0.01))
     for derived, x in one.items():
-        is_steady = derived != name and np.array_equal(x, again.get(derived))
-        if is_steady and not np.array_equal(x, other.get(derived), x.dtype.kind == "f"):
+        is_steady = derived != name and np.array_equal(x, again.get(derived, ()))
+        if is_steady and not np.array_equal(x, other.get(derived, ()), x.dtype.kind == "f"):
             raise ConfigError(
                 f"{OPTION}{name} cannot move, since env's constructor works out {derived!r} from "
                 "it; work that out in step and reset"

@@ -97,7 +97,7 @@ class Buffer:
             jax.eval_shape(self._rows, like),
         )
         head, size = (jnp.zeros(count, jnp.int32) for _ in range(2))
-        ends = self.hindsight and Ends.empty(count, self.capacity)
+        ends = Ends.empty(count, self.capacity) if self.hindsight else None
         if self.priority_exponent is None:
             return Stored(rows, head, size, None, None, ends)
         tree = priorities.empty(count, self.capacity)
@@ -122,7 +122,7 @@ class Buffer:
             values = starts * jnp.maximum(stored.highest, 1)  # type: ignore[arg-type]
             tree = priorities.write(tree, *(x.ravel() for x in (*places, values)))
         size = jnp.minimum(stored.size + length, self.capacity)
-        ends = self.hindsight and self.hindsight.add(stored.ends, head, rollout)
+        ends = self.hindsight.add(stored.ends, head, rollout) if self.hindsight else None
         return Stored(
             rows, (stored.head + length) % self.capacity, size, tree, stored.highest, ends
         )

@@ -66,7 +66,7 @@ def _blank(count: int, like: np.ndarray, is_on_disk: bool) -> np.ndarray:
     """Whole pages, which a CPU device uses where they lie, without a copy."""
     shape, size = (count, *like.shape), max(count * like.nbytes, 1)
     if not is_on_disk:
-        return np.ndarray(shape, like.dtype, mmap.mmap(-1, size))  # type: ignore[arg-type]
+        return np.ndarray(shape, like.dtype, mmap.mmap(-1, size))
     with tempfile.TemporaryFile(dir=cache_folder()) as file:
         return np.memmap(file, like.dtype, "w+", shape=shape)
 

@@ -32,10 +32,10 @@ class Offline(Feed):
 
     def collect(self, player: Player, actors: Any, update: Any, spare: Any) -> Collected:
         zero = jnp.zeros(1, jnp.float32)
-        return Collected(actors, None, EpisodeTotals(zero + 1 / self._devices, *[zero] * 4))  # type: ignore[call-arg]
+        return Collected(actors, None, EpisodeTotals(zero + 1 / self._devices, *[zero] * 4))
 
     def serve(
         self, learn: Learn, state: Any, stored: None, rollout: Any, key: PRNGKeyArray
     ) -> tuple[Any, None, Packed]:
         batch = self._dataset.sample(self.buffer, sibling_key(key), self._size)
-        return super().serve(learn, state, stored, batch, key)  # type: ignore[arg-type]
+        return super().serve(learn, state, stored, batch, key)

@@ -102,7 +102,7 @@ def fit(
             runner = hosts.on_each(lambda: prepare(settings, own, starts_trained=inherits))
         if runner is None or (stop.number and hosts.count == 1):
             stop.leave(stop.number)
-        for wanted in [criterion] * bool(criterion) + [Criterion()] * bool(eval_every_steps):
+        for wanted in filter(None, [criterion, Criterion() if eval_every_steps else None]):
             check_logged(wanted, runner)
         movable = tuple(checked_movable(movable, runner))
         hosts.agree(f"{to_toml(settings)}{cadence}{movable}")

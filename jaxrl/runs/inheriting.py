@@ -188,8 +188,8 @@ def _learned(runner: Runner) -> dict[str, Any]:
 def _targets(runner: Runner) -> list[str]:
     """The fields of the learner that start as copies of the policy's weights."""
     like = runner.like.learner
-    shape = jax.tree.structure(getattr(like.params, "weights", ...))
-    alike = [name for name, x in like._asdict().items() if jax.tree.structure(x) == shape]
+    shape: Any = jax.tree.structure(getattr(like.params, "weights", ...))
+    alike = [name for name, x in like._asdict().items() if shape == jax.tree.structure(x)]
     if not alike or jax.tree_util.treedef_is_leaf(shape):
         return []
     with jax.core.eval_context():

@@ -31,7 +31,7 @@ def remembered(config: RunConfig, axis_name: str | None, build: Callable[[], Any
     has_own_env = prefixes & {"gymnasium", *SUITES.added}
     is_ours = config._is_built_in and type(config) is config_class(config.algorithm)
     has_own_network = getattr(config, "network", "") in NETWORKS.added
-    if has_own_env or has_own_network or not is_ours or getattr(config, "dataset", ""):
+    if has_own_env or has_own_network or not is_ours or vars(config).get("dataset"):
         return build()
     try:
         settings = to_toml(config, without=["seed"]), *(x for x in config._typed if x != "seed")

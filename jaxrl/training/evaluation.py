@@ -280,6 +280,7 @@ class Stepped:
         keys = functools.partial(key_at, origin, index=np.arange(count))
         self._reset, self._step = jax.jit(lambda: env.reset(keys(START, position=0))), jax.jit(step)
         self._position = 0
+        self._last: Any = None
 
     def reset(self) -> TimeStep:
         return self._shown(*self._reset())

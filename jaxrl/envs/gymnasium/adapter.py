@@ -16,7 +16,6 @@ from jaxrl.core.errors import ConfigError, one_line, unknown
 from jaxrl.core.readings import Reading
 from jaxrl.core.records import TimeStep
 from jaxrl.core.spaces import Spec
-from jaxrl.envs.batched import with_attributes
 from jaxrl.envs.gymnasium.group import (
     RESET,
     Group,
@@ -29,7 +28,7 @@ from jaxrl.envs.gymnasium.group import (
 from jaxrl.envs.gymnasium.spaces import spec_of
 from jaxrl.envs.gymnasium.subprocesses import SubprocessGroup, pickled
 from jaxrl.envs.hosted import HostEnv, Pool
-from jaxrl.envs.moving import check_known, numbers_of, refuse_derived
+from jaxrl.envs.moving import check_known, numbers_of, refuse_derived, with_attributes
 
 _MOST_ENVS = 2**16  # on one host; each is a Python object, and they step one after another
 _SECONDS_TO_PROBE = 5.0

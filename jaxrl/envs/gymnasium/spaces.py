@@ -38,7 +38,8 @@ def gymnasium_space(space: Any) -> spaces.Space:
         low, high = np.array([space.low, space.high], dtype).reshape(2, *space.shape)
         return spaces.Box(low, high, space.shape, dtype)
     if dtype.kind in "bf":
-        return spaces.Box(*((0, 1) if dtype.kind == "b" else (-np.inf, np.inf)), space.shape, dtype)
+        low, high = (0, 1) if dtype.kind == "b" else (-np.inf, np.inf)
+        return spaces.Box(low, high, space.shape, dtype)
     is_board = getattr(space, "holds", "counts") == "counts"  # which is not to pass for an image
     return spaces.Box(np.iinfo(dtype).min, np.iinfo(dtype).max - is_board, space.shape, dtype)
 

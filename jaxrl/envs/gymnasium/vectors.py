@@ -73,7 +73,7 @@ class _Pool(Pool):
         self._done = [space for _, space in leaves_of(vector.single_action_space)]
 
     @property
-    def waiting(self) -> np.ndarray | None:  # type: ignore[override]
+    def waiting(self) -> np.ndarray | None:
         if self._mode == AutoresetMode.NEXT_STEP:
             return None
         return ~self._restarts & (self._may_wait and self._restarts.any())
@@ -133,7 +133,7 @@ class _Pool(Pool):
         numbers = {name: _on_host(info[name]) for name in self._logged if ends.any()}
         return arrays, reward, terminated, truncated, self._no_info | numbers
 
-    def _timestep(self, arrays: Any, reward: Any, *others: Any) -> TimeStep:  # type: ignore[override]
+    def _timestep(self, arrays: Any, reward: Any, *others: Any) -> TimeStep:
         timestep = super()._timestep(arrays, reward, *others)
         return timestep._replace(score=np.float32(np.where(timestep.first, 0, self._scores)))  # type: ignore[arg-type]
 

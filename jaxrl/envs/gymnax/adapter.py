@@ -13,9 +13,9 @@ from jaxrl.core.errors import ConfigError, one_line, unknown_info
 from jaxrl.core.readings import Reading
 from jaxrl.core.records import TimeStep
 from jaxrl.core.spaces import Box, Nested, Spec
-from jaxrl.envs.batched import Batched, with_attributes
+from jaxrl.envs.batched import Batched
 from jaxrl.envs.gymnax.spaces import action_space_of, observation_space_of, plain
-from jaxrl.envs.moving import numbers_of
+from jaxrl.envs.moving import numbers_of, with_attributes
 
 # Games whose step has a `while_loop`, and its most passes. Asterix tries seven slots.
 _MOST_PASSES = {"gymnax.environments.minatar.asterix": 7}

@@ -22,7 +22,7 @@ def onnx_bytes(policy: Policy, greedy: bool, about: dict[str, Any]) -> bytes:
     first, structure = jax.tree.flatten(policy.initial_carry())
 
     def act(observation: Any, carry: list[Any], *reward: Any) -> Any:
-        options = {"greedy": greedy, "reward": reward[0] if reward else 0.0}
+        options: Any = {"greedy": greedy, "reward": reward[0] if reward else 0.0}
         carry = jax.tree.unflatten(structure, carry)
         action, carry = policy.act(observation, carry, jax.random.key(0), **options)
         return named(action), jax.tree.leaves(carry)

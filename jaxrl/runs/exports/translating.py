@@ -41,7 +41,7 @@ class Translator:
         values = dict(zip((*jaxpr.constvars, *jaxpr.invars), (*constants, *arguments), strict=True))
 
         def read(x: Any) -> Any:
-            return np.asarray(x.val, x.aval.dtype) if isinstance(x, Literal) else values[x]
+            return np.asarray(x.val, x.aval.dtype) if isinstance(x, Literal) else values[x]  # type: ignore[attr-defined]
 
         for step in jaxpr.eqns:
             try:

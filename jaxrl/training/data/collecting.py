@@ -47,7 +47,8 @@ def collect(
         )
     policy, adapted = evaluation.placed(policy, env, env_options)
     acting = evaluation.Acting(policy, origin_of(as_key(key)), adapted.spec, greedy)
-    steps, episodes = defaultdict(list), {}
+    steps: dict[int, list[Any]] = defaultdict(list)
+    episodes = {}
     for rows in evaluation.rows_of(acting, adapted, count, cap):
         now = jax.device_get(rows.now)
         if (now.raw_reward == UNENDED).any():

@@ -85,7 +85,7 @@ def _numbers(name: str, values: Any) -> np.ndarray:
             "entry of a dict"
         )
     with np.errstate(over="ignore"):
-        bad = np.argwhere(~np.isfinite(x.astype(np.float32))) if x.dtype.kind == "f" else ()
+        bad: Any = np.argwhere(~np.isfinite(np.float32(x))) if x.dtype.kind == "f" else ()
     if len(bad):
         raise ConfigError(
             f"its {name} have {x[*bad[0]]} at step {bad[0][0]}; correct that, or leave it out"

@@ -97,7 +97,7 @@ class Critics:
 
         def loss(weights: PyTree, batch: Transitions, action: Array | None) -> Metrics:
             now = policy.encode(batch.observation), self._actor.to_unit(batch.action)
-            after = policy.encode(batch.next_observation), action
+            after: Any = policy.encode(batch.next_observation), action
             if action is None:
                 outputs = self._both(weights, *now)
                 ahead = jnp.zeros_like(outputs)
@@ -135,7 +135,7 @@ class Critics:
         return modes.apply(self._network, weights, *rows, now=now)[None]
 
     def _both(self, weights: PyTree, seen: PyTree, action: Array) -> Float[Array, "2 T N K"]:
-        def one(weights: PyTree, salt: Array) -> Array:
+        def one(weights: PyTree, salt: Any) -> Array:
             return self._outputs(weights, seen, action, now and now._replace(salt=salt))
 
         now = modes.mode_of(weights)
@@ -144,7 +144,7 @@ class Critics:
     def _targets(self, ahead: list[Array], batch: Transitions) -> list[Array]:
         if self._pessimistic:
             one, other = (mean_of(x, self._atoms)[..., None] for x in ahead)
-            ahead = [jnp.where(one <= other, *ahead)]
+            ahead = [jnp.where(one <= other, ahead[0], ahead[1])]
         if self._atoms:
             signals, atoms = (batch.reward, batch.discount), jnp.array(self._atoms, jnp.float32)
             targets = [categorical_targets(*signals, jax.nn.softmax(x), atoms) for x in ahead]
