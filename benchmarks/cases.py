@@ -100,6 +100,34 @@ def to_score(task: str, preset: str, score: float, every: int) -> Case:
     return Case(preset, 0, entrants)
 
 
+MILLION = Entrant("jaxrl", "offline", variant="1000000")
+OFFLINE = (MILLION, Entrant("d3rlpy", "d3rlpy", "d3rlpy", variant=MILLION.variant))
+GOALS = {"hindsight_goals": 4, "num_envs": 1, "n_step": 1, "batch_size": 128}
+BITS = GOALS | PLAIN_DQN | {"gamma": 0.9, "hidden_sizes": (256,), "target_period": 50}
+BITS |= {"warm_up_steps": 200, "learning_rate": 1e-3, "anneal_learning_rate": False}
+MAZE = GOALS | {
+    "env": "gymnasium:gymnasium_robotics:PointMaze_UMaze-v3",
+    "env_options": {"continuing_task": False},
+    "gamma": 0.98,
+    "warm_up_steps": 600,
+    "buffer_size": 50_000,
+}
+SB3_GOALS = Entrant("sb3", "sb3_hindsight", "sb3")
+ZOO = (Entrant("jaxrl", "host", variant="zoo"), Entrant("sb3", "sb3_zoo", "sb3"))
+CROWDS = tuple(Entrant(f"{n} agents", "crowd", variant=str(n)) for n in (3, 30))
+
+
+def to_goals(preset: str, steps: int, changes: dict[str, Any], every: int) -> Case:
+    """The time until 90% of the goals are reached, with the same settings."""
+    goal = {"score": 0.9, "every": every}
+    entrants = (
+        Entrant("jaxrl", "hindsight", changes=goal),
+        SB3_GOALS._replace(changes=goal),
+        Entrant("no hindsight", "hindsight", changes=goal | {"hindsight_goals": 0}),
+    )
+    return Case(preset, steps, entrants, changes)
+
+
 SUITES = {
     "solve": {
         "solve-cartpole": to_score("cartpole", "ppo/cartpole", 475, 4096),
@@ -129,6 +157,21 @@ SUITES = {
         "buffer-prioritized": Case(
             "dqn/cartpole", 80_000, BUFFERS, {"buffer_size": 10**6, "prioritized": True}
         ),
+    },
+    "data": {
+        "bc": Case("bc", 5000, OFFLINE),
+        "iql": Case("iql", 1000, OFFLINE),
+        "bc-memory": Case("bc", 100, (MILLION._replace(variant="10000000"),)),
+        "hindsight": Case("sac/pendulum", 2000, (Entrant("jaxrl", "host"), SB3_GOALS), MAZE),
+        "hindsight-bits": to_goals("dqn", 20_000, BITS, 1000),
+        "hindsight-maze": to_goals("sac/pendulum", 30_000, MAZE, 2000),
+    },
+    "agents": {
+        "ippo": Case("ppo/simple_spread", 512_000, NESTED),
+        "ippo-zoo": Case(
+            "ppo/simple_spread", 16_384, ZOO, {"env": "pettingzoo:mpe2.simple_spread_v4"}
+        ),
+        "crowd": Case("ppo/simple_spread", 1_920_000, CROWDS, {"num_envs": 240}),
     },
     "suites": {
         "brax": Case("ppo/brax", 102_400, BRAX, FEWER),

@@ -27,7 +27,13 @@ REQUIREMENTS = {
         "envpool==1.2.5",
         "PyQt5-Qt5; sys_platform == 'linux' and platform_machine == 'x86_64'",
         "optuna==5.1.0",
+        "gymnasium-robotics==1.4.2",
+        "mujoco==3.17.0",
+        "supersuit==3.11.0",
+        "mpe2==1.2.0",
+        "onnxscript",
     ],
+    "d3rlpy": ["d3rlpy==2.8.1", "torch==2.13.0"],
 }
 
 

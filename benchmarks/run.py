@@ -59,11 +59,12 @@ def is_installed(name: str, case: Case) -> bool:
     import jaxrl
     from jaxrl.core.registry import LIBRARIES
 
-    extra, workers = (
-        jaxrl.load_config(case.preset).env.partition(":")[0],
-        {x.worker for x in case.entrants},
-    )
-    module = LIBRARIES.get(extra)
+    env = case.changes.get("env", jaxrl.load_config(case.preset).env)
+    extra, workers = env.partition(":")[0], {x.worker for x in case.entrants}
+    module = "mpe2" if extra == "pettingzoo" else LIBRARIES.get(extra)
+    if "gymnasium_robotics" in env and importlib.util.find_spec("gymnasium_robotics") is None:
+        print(f"{name} is left out; `pip install gymnasium-robotics` adds it", file=sys.stderr)
+        return False
     if "tune" in workers:
         extra, module = "tune", "optuna"
     elif extra == "envpool" and "host" in workers:

@@ -36,6 +36,7 @@ from .experiments.searches.searching import tune
 from .experiments.sweeps.outputs import Member, Sweep
 from .experiments.sweeps.sweeping import sweep
 from .experiments.videos.recording import Recording, record
+from .networks.joint import JointPolicy
 from .networks.policy import Policy
 from .runs.callbacks import RunView
 from .runs.exports.exporting import export
@@ -43,7 +44,8 @@ from .runs.fitting import fit
 from .runs.loading import load_policy
 from .runs.process.cpu import tune_cpu
 from .training.data.collecting import collect
-from .training.evaluation import Scores, ScoresWithInfo, evaluate
+from .training.evaluation import JointScores, Scores, ScoresWithInfo, evaluate
+from .training.matches import Match, compete
 from .training.runners.devices import map_runs
 
 __version__: str
@@ -54,6 +56,7 @@ __all__ = [
     "load_config", "fit", "Result", "RunView", "map_runs", "tune_cpu",
     "sweep", "Sweep", "Member", "tune", "Search",
     "Policy", "load_policy", "evaluate", "Scores", "ScoresWithInfo",
+    "JointPolicy", "JointScores", "compete", "Match",
     "export", "collect", "record", "Recording",
     "plot", "plot_goals", "table", "load_results", "Results", "StoredRun",
     "interquartile_mean", "performance_profile", "probability_of_improvement", "Interval",

@@ -1,4 +1,5 @@
 import ast
+import importlib
 import json
 import re
 
@@ -62,6 +63,7 @@ def test_algorithms_and_examples_use_only_public_names(path):
     """import-linter sees which modules they import, but not which names they take from them."""
     modules = {name: getattr(jaxrl, name) for name in ("extend", "feeds", "networks", "ops")}
     modules |= {"jaxrl": jaxrl, "impala": jaxrl.impala, "sac": jaxrl.sac, "td3": jaxrl.td3}
+    modules["playground"] = importlib.import_module("jaxrl.suites.playground")
     used = []
     for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
         if isinstance(node, ast.ImportFrom) and not node.module.startswith("jaxrl.amigo"):

@@ -16,15 +16,46 @@ from common import EPISODES, finish, learning_steps, peak_mib, read_job, timed
 from jax import lax
 
 settings, seeds = read_job()
-env, env_params = gymnax.make(settings["env"])
-ENVS, LENGTH = settings["num_envs"], settings["rollout_length"]
-UPDATES = settings["total_steps"] // (ENVS * LENGTH)
+
+
+class Agents:
+    """A JaxMARL environment as a gymnax one, with a row for each agent, which is told who it is."""
+
+    def __init__(self, name: str) -> None:
+        import jaxmarl
+
+        self.env = jaxmarl.make(name)
+        self.num_agents, self.max_steps_in_episode = self.env.num_agents, self.env.max_steps + 1
+        self.num_actions = self.env.action_space(self.env.agents[0]).n
+
+    def reset(self, key: jax.Array, params: Any) -> Any:
+        seen, state = self.env.reset(key)
+        return self._with_ids(seen), state
+
+    def step(self, key: jax.Array, state: Any, action: jax.Array, params: Any) -> Any:
+        actions = dict(zip(self.env.agents, action, strict=True))
+        seen, state, rewards, dones, _ = self.env.step(key, state, actions)
+        return self._with_ids(seen), state, self._rows(rewards), self._rows(dones), False, None
+
+    def _rows(self, each: dict[str, jax.Array]) -> jax.Array:
+        return jnp.stack([each[agent] for agent in self.env.agents])
+
+    def _with_ids(self, seen: dict[str, jax.Array]) -> jax.Array:
+        return jnp.concatenate([self._rows(seen), jnp.eye(self.num_agents)], 1)
+
+
+_, has_prefix, name = settings["env"].partition("jaxmarl:")
+env, env_params = [Agents(name)] * 2 if has_prefix else gymnax.make(settings["env"])
+AGENTS = getattr(env, "num_agents", 1)
+ENVS, LENGTH = settings["num_envs"] * AGENTS, settings["rollout_length"]  # Each agent counts.
+UPDATES = settings["total_steps"] * AGENTS // (ENVS * LENGTH)
 
 Now = tuple[jax.Array, Any]  # each environment's observation and state
 
 
 def start(key: jax.Array, count: int) -> Now:
-    observation, state = jax.vmap(env.reset, (0, None))(jax.random.split(key, count), env_params)
+    keys = jax.random.split(key, count // AGENTS)
+    observation, state = jax.vmap(env.reset, (0, None))(keys, env_params)
     return observation.reshape(count, -1), state
 
 
@@ -33,12 +64,14 @@ def play(act: Callable, now: Now, key: jax.Array, length: int) -> Any:
 
     def step(now: Now, key: jax.Array) -> Any:
         observation, state = now
-        keys = jax.random.split(key, len(observation) + 1)
+        keys = jax.random.split(key, len(observation) // AGENTS + 1)
         action, kept = act(observation, keys[0])
+        action = action.reshape(-1, AGENTS) if AGENTS > 1 else action
         after, state, reward, terminated, truncated, _ = jax.vmap(env.step, (0, 0, 0, None))(
             keys[1:], state, action, env_params
         )
-        return (after.reshape(observation.shape), state), (kept, reward, terminated | truncated)
+        ends = terminated.ravel() | truncated.repeat(AGENTS)
+        return (after.reshape(observation.shape), state), (kept, reward.ravel(), ends)
 
     return lax.scan(step, now, jax.random.split(key, length))
 
@@ -82,7 +115,7 @@ def measure(train: Callable, act: Callable) -> None:
 
     def score(weights: Any) -> jax.Array:
         start_key, key = jax.random.split(jax.random.key(2**31))
-        now, length = start(start_key, EPISODES), env_params.max_steps_in_episode
+        now, length = start(start_key, EPISODES * AGENTS), env_params.max_steps_in_episode
         _, (_, rewards, ends) = play(lambda *given: act(weights, *given), now, key, length)
         return (rewards * (jnp.cumsum(ends, 0) - ends == 0)).sum(0).mean()
 

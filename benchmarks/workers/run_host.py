@@ -1,6 +1,8 @@
 """jaxrl's host runner, timed by a clock inside the environment from the third rollout on."""
 
 import functools
+import importlib
+import itertools
 import time
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -73,12 +75,36 @@ class BarePool:
         self.steps += actions.size
 
 
+class BareZoo:
+    """PettingZoo's environments alone, with random actions that are drawn beforehand."""
+
+    def __init__(self, module: str, count: int) -> None:
+        self.envs = [importlib.import_module(module).parallel_env() for _ in range(count)]
+        self.steps, self.seconds = 0, 0.0
+        for env in self.envs:
+            env.reset(seed=0)
+
+    def take_turn(self) -> None:
+        env = self.envs[0]
+        draw = lambda: {x: env.action_space(x).sample() for x in env.possible_agents}  # noqa: E731
+        self.seconds += timed(functools.partial(self._play, [draw() for _ in range(10)]))[1]
+
+    def _play(self, rows: list[dict[str, Any]]) -> None:
+        for actions, env in itertools.product(rows, self.envs):
+            self.steps += bool(env.agents)
+            env.step(actions) if env.agents else env.reset()
+
+
 class Clocked(HostEnv):
     """A `rival` takes turns with it, off the clock, so that both meet the same busy spells."""
 
-    def __init__(self, env: HostEnv, rival: BarePool | None) -> None:
+    def __init__(self, env: HostEnv, rival: Any) -> None:
         self.env, self.spec, self.rival, self.times = env, env.spec, rival, []
         self.time_limit, self.frame_stack, self.has_clock = env.time_limit, env.frame_stack, False
+        self.logged = env.logged
+
+    def methods(self, *names: str) -> list[Any]:
+        return self.env.methods(*names)
 
     def open(self, seeds: list[int]) -> Any:
         pool = self.env.open(seeds)
@@ -113,6 +139,8 @@ network = rival = None
 if variant() == "tiny":
     name = config.env.removeprefix("envpool:")
     network, rival = Tiny(), BarePool(name, config.num_envs, dict(config.env_options))
+if variant() == "zoo":
+    rival = BareZoo(config.env.removeprefix("pettingzoo:"), config.num_envs)
 env = Clocked(make_env(source, config.env_options), rival)
 runner = prepare(config, UserObjects(env, network=network))
 if variant() == "delayed":

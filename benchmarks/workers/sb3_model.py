@@ -48,7 +48,13 @@ def build(
 
 
 def build_replay(
-    library: Any, settings: dict[str, Any], seed: int, env: Any, network: dict[str, Any]
+    library: Any,
+    settings: dict[str, Any],
+    seed: int,
+    env: Any,
+    network: dict[str, Any],
+    policy: str = "MlpPolicy",
+    **more: Any,
 ) -> Any:
     """`library` is `stable_baselines3` or `sbx`."""
     name, own = settings["algorithm"], {}
@@ -69,7 +75,7 @@ def build_replay(
             "policy_delay": settings["policy_delay"],
         }
     return getattr(library, name.upper())(
-        "MlpPolicy",
+        policy,
         env,
         seed=seed,
         device="cpu",
@@ -81,6 +87,7 @@ def build_replay(
         policy_kwargs=network,
         **{x: settings[x] for x in ("buffer_size", "batch_size", "gamma", "tau") if x in settings},
         **own,
+        **more,
     )
 
 

@@ -8,7 +8,8 @@ from typing import NoReturn
 
 from common import finish, peak_mib, read_job
 
-EPISODES = 20
+EPISODES, GOALS = 20, 50  # in an evaluation, without hindsight and with
+OWN = ("score", "every", "folder", "started_at")  # among the settings
 MOST_SECONDS = 180
 
 settings, (seed,) = read_job(assumed={})

@@ -24,6 +24,7 @@ from jaxrl.runs.store.folder import hold, read_run
 from jaxrl.runs.store.outcomes import Outcome, write_outcome
 from jaxrl.runs.store.paths import as_folder
 from jaxrl.training import evaluation
+from jaxrl.training.matches import Match, compete
 
 
 def main(argv: list[str]) -> None:
@@ -39,7 +40,13 @@ def main(argv: list[str]) -> None:
     add("--log-info", nargs="*", metavar="NAME", help="numbers of the env's info [the run's]")
     add("--rank-by", default=RETURN, metavar="[min:]eval/METRIC", help=f"for a sweep [{RETURN}]")
     add("--save", action="store_true", help="keep a sweep's new scores, for `table`")
+    add("--against", metavar="RUN", help="play this run's latest policy, from both seats")
     flags = parser.parse_args(argv)
+    if flags.against is not None:
+        if flags.save or flags.rank_by != RETURN or flags.log_info:
+            parser.error("--against takes no --save, --rank-by or --log-info")
+        print(_match(flags))
+        return
     if (as_folder(flags.run) / MARKER).exists():
         with (
             hold(as_folder(flags.run), MARKER, "sweep") if flags.save else contextlib.nullcontext()
@@ -58,6 +65,14 @@ def _read_flags(flags: argparse.Namespace) -> tuple[Envs, int, dict[str, Any]]:
     own = () if flags.env else read_run(as_folder(flags.run))[0].log_info
     options = {"num_episodes": count, "greedy": flags.greedy, "max_steps": flags.max_steps}
     return envs, seed, options | {"log_info": own if flags.log_info is None else flags.log_info}
+
+
+def _match(flags: argparse.Namespace) -> Match:
+    envs, seed, options = _read_flags(flags)
+    pair = load_policy(flags.run, checkpoint=flags.checkpoint), load_policy(flags.against)
+    del options["log_info"]
+    env, env_options = envs[""]
+    return compete(*pair, env, evaluation.scoring_key(seed), env_options=env_options, **options)
 
 
 def _score_sweep(flags: argparse.Namespace) -> Sweep:
@@ -133,6 +148,8 @@ def print_scores(policy: Policy, envs: Envs, seed: int, **options: Any) -> dict[
         label = split.replace("/", " ")
         spread = f"(std {returns.std():.2f}) over {len(returns)} episodes"
         print(f"{label}return {returns.mean():.2f} {spread}")
+        for name, x in getattr(scores, "agent_returns", {}).items():
+            print(f"{label}return of {plain(name)} {x.mean():.2f}")
         for name, x in getattr(scores, "info", {}).items():
             print(f"{label}info/{plain(name)} {x.mean():.4g}")
         means |= {split + name: float(x) for name, x in evaluation.means_of(scores).items()}

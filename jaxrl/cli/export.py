@@ -13,5 +13,5 @@ def main(argv: list[str]) -> None:
     parser.add_argument("--output", "-o", metavar="FILE", help="ONNX or zip [RUN/policy.zip]")
     flags = parser.parse_args(argv)
     output = as_folder(flags.run) / "policy.zip" if flags.output is None else flags.output
-    export(load_policy(flags.run, checkpoint=flags.checkpoint), output, greedy=flags.greedy)
-    print(f"saved in {output}")
+    files = export(load_policy(flags.run, checkpoint=flags.checkpoint), output, greedy=flags.greedy)
+    print(f"saved in {', '.join(map(str, files)) if files[1:] else output}")

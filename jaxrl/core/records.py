@@ -198,6 +198,7 @@ class Context(NamedTuple):
     dataset: Any = None  # for `feeds.Replay` and `feeds.Offline`
     goals: Goals | None = None  # for hindsight
     may_wait: bool = False  # whether a row within an episode may be no step
+    team_size: int = 1  # So many neighbouring columns of a rollout are agents of one environment.
 
 
 class CompiledEnv(Protocol):

@@ -62,5 +62,8 @@ LIBRARIES = {
     "brax": "brax",
     "craftax": "craftax",
     "jumanji": "jumanji",
+    "jaxmarl": "jaxmarl",
 }
-SUITES = Registry("env prefix", "envpool", "gymnasium", "minigrid", "grid", *LIBRARIES)
+SUITES = Registry(
+    "env prefix", "envpool", "gymnasium", "minigrid", "grid", "pettingzoo", *LIBRARIES
+)

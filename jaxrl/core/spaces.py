@@ -201,6 +201,11 @@ class Spec:
         return Spec(shown, self.action, reading=self.reading)
 
     @property
+    def lead(self) -> "Spec":
+        """Those of the first agent, where there are several."""
+        return self
+
+    @property
     def scales_own_heads(self) -> bool:
         """Whether the Gaussian of a user's network is stretched over the action's bounds."""
         return "unscaled_heads" not in self.reading

@@ -13,12 +13,17 @@ import numpy as np
 from jaxtyping import Array, PRNGKeyArray, PyTree
 
 from jaxrl.core.config.options import OPTION, Spans
-from jaxrl.core.config.settings import checked
 from jaxrl.core.errors import ConfigError, blaming, one_line
 from jaxrl.core.records import TimeStep
 from jaxrl.core.spaces import Box, Spec
 from jaxrl.envs.blow_ups import screened
-from jaxrl.envs.moving import check_known, numbers_of, refuse_derived, with_attributes
+from jaxrl.envs.moving import (
+    check_known,
+    numbers_of,
+    refuse_derived,
+    with_attributes,
+    with_checked_attributes,
+)
 from jaxrl.ops.kernels.loops import with_bounded_loops
 from jaxrl.ops.kernels.sparse import replace_rows, select, update_rows
 from jaxrl.ops.kernels.threefry import STANDARD, sibling_key
@@ -165,22 +170,18 @@ class OwnEnv(Batched):
     def __init__(self, env: Env, options: Mapping[str, Any], has_plain_spaces: bool) -> None:
         from jaxrl.envs.gymnasium.spaces import spec_of  # which is slow to import
 
-        for name in options:
-            if name not in numbers_of(env):
-                raise ConfigError(
-                    f"{OPTION}{name} is not among the numbers {numbers_of(env)} that "
-                    f"{type(env).__name__} has as attributes; pass it to the constructor"
-                )
-            checked(OPTION + name, options[name], float, inf_is_off=True)
-        env = with_attributes(env, options)
+        env = with_checked_attributes(env, options)
         with blaming(f"env {type(env).__name__}"):
-            self.spec = spec_of(env.observation_space, env.action_space, has_plain_spaces)
-            super().__init__(env, self.spec.action_parts)
-            seen = (self._like[1].observation, self.spec.observation)
-            given, declared = jax.tree.map(lambda x: list(x.shape), seen)
-            if given != declared:
-                raise ConfigError(f"observations have shapes {given}, but their space {declared}")
+            self._take(env, spec_of(env.observation_space, env.action_space, has_plain_spaces))
             self.spec = with_privileged(self.spec, env.privileged)
+
+    def _take(self, env: Any, spec: Spec) -> None:
+        self.spec = spec
+        super().__init__(env, spec.action_parts)
+        seen = (self._like[1].observation, spec.observation)
+        given, declared = jax.tree.map(lambda x: list(x.shape), seen)
+        if given != declared:
+            raise ConfigError(f"observations have shapes {given}, but their space {declared}")
         self.has_costly_reset, self.can_render = env.has_costly_reset, hasattr(env, "render")
         self._like = self._like[0], self._like[1]._replace(observation=self.spec.observation)
         self.time_limit, self.most_steps = env.time_limit, env.time_limit or math.inf
@@ -195,7 +196,7 @@ class OwnEnv(Batched):
     def check_option(self, name: str) -> None:
         super().check_option(name)
         if name in getattr(self.build, "keywords", ()):
-            refuse_derived(self.build, name, getattr(self._one, name))  # type: ignore[arg-type]
+            refuse_derived(self.build, name, self.build.keywords[name])  # type: ignore[arg-type, union-attr]
 
 
 def with_privileged(spec: Spec, names: tuple[str, ...]) -> Spec:

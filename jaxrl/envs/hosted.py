@@ -107,7 +107,7 @@ class HostEnv(abc.ABC):
             if known is not None and name not in known:
                 raise unknown_info(name, known)
         env = copy.copy(self)
-        env.logged = names
+        env.logged = (*self.logged, *names)
         return env
 
     def info_numbers(self) -> list[str] | None:

@@ -18,6 +18,7 @@ from jaxrl.core.registry import SUITES
 from jaxrl.envs.batched import Env, OwnEnv
 from jaxrl.envs.gymnax.importing import import_gymnax
 from jaxrl.envs.hosted import HostEnv
+from jaxrl.envs.joint import JointEnv, MultiEnv
 from jaxrl.envs.moving import check_movable
 from jaxrl.envs.prefixes import Suite, suite_named, suite_of
 from jaxrl.ops.kernels.plugins import is_on_gpu
@@ -26,7 +27,7 @@ from jaxrl.ops.kernels.plugins import is_on_gpu
 def is_on_host(name: str) -> bool:
     prefix = name.partition(":")[0]
     suite = SUITES.added.get(prefix)
-    return suite.on_host if suite else prefix in ("envpool", "gymnasium", "minigrid")
+    return suite.on_host if suite else prefix in ("envpool", "gymnasium", "minigrid", "pettingzoo")
 
 
 def make_env(
@@ -62,6 +63,10 @@ def _adapted(env: Any, options: dict[str, Any], num_workers: int, reading: Readi
         from jaxrl.envs.grid.farama import make_minigrid_env
 
         return make_minigrid_env(name, options, num_workers)
+    if colon and prefix == "pettingzoo":
+        from jaxrl.envs.gymnasium.parallel import maker_in
+
+        env, colon = maker_in(name), ""
     if suite.on_host if suite else _is_for_gymnasium(env):
         from jaxrl.envs.gymnasium.making import make_gymnasium_env
 
@@ -94,13 +99,19 @@ def _logging(env: Any, names: tuple[str, ...]) -> Any:
         return env.logging(names)
 
 
+@functools.lru_cache(maxsize=32)
+def with_state(env: Any) -> Any:
+    """An adapted `env` that also shows the global state of its agents, if it has one."""
+    return env.with_state() if hasattr(env, "with_state") else env
+
+
 def _is_for_gymnasium(env: Any) -> bool:
     if isinstance(env, str):
         return env.startswith("gymnasium:")
     gymnasium = sys.modules.get("gymnasium")
     if gymnasium and isinstance(env, gymnasium.Env | gymnasium.vector.VectorEnv):
         return True
-    return callable(env) and not hasattr(env, "default_params")
+    return hasattr(env, "possible_agents") or (callable(env) and not hasattr(env, "default_params"))
 
 
 def _make(env: Any, items: Any, reading: Reading, suite: Suite | None = None) -> Any:
@@ -119,6 +130,8 @@ def _make(env: Any, items: Any, reading: Reading, suite: Suite | None = None) ->
             return adapted
     if isinstance(env, Env):
         return OwnEnv(env, options, reading.plain_spaces)
+    if isinstance(env, MultiEnv):
+        return JointEnv(env, options)
     if prefix == "grid":
         from jaxrl.envs.grid.world import GridWorld
 

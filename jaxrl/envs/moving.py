@@ -10,6 +10,7 @@ import jax
 import numpy as np
 
 from jaxrl.core.config.options import OPTION
+from jaxrl.core.config.settings import checked
 from jaxrl.core.errors import ConfigError, unknown
 
 
@@ -22,6 +23,17 @@ def with_attributes(owner: Any, values: Mapping[str, Any]) -> Any:
     if values:
         vars(owner := copy.copy(owner)).update(values)
     return owner
+
+
+def with_checked_attributes(env: Any, options: Mapping[str, Any]) -> Any:
+    for name in options:
+        if name not in numbers_of(env):
+            raise ConfigError(
+                f"{OPTION}{name} is not among the numbers {numbers_of(env)} that "
+                f"{type(env).__name__} has as attributes; pass it to the constructor"
+            )
+        checked(OPTION + name, options[name], float, inf_is_off=True)
+    return with_attributes(env, options)
 
 
 def check_movable(env: Any, names: Iterable[str]) -> None:

@@ -26,6 +26,7 @@ from jaxrl.core.readings import Reading
 from jaxrl.core.records import Context, TimeStep, Total
 from jaxrl.core.spaces import Box, Codes, Discrete, Spec, flattened
 from jaxrl.envs.batched import Env
+from jaxrl.envs.joint import MultiEnv
 from jaxrl.extend.loss_only import Config, Rollout
 from jaxrl.extend.making import MakeTrain
 from jaxrl.extend.registering import (
@@ -62,7 +63,7 @@ __all__ = [
     "descent", "Descent", "minibatches", "Minibatches", "unroll", "Critics", "CriticState",
     # Networks and environments
     "register_network", "register_suite", "Env", "TimeStep", "Spec", "Box", "Codes", "Discrete",
-    "Reading",
+    "MultiEnv", "Reading",
     # Forms that are fast on every device
     "flattened", "sibling_key", "take_rows", "update_if", "when",
     # An actor-critic as one loss

@@ -60,8 +60,8 @@ def build_network(
 
 
 def as_linen(module: Any, name: str) -> Any:
-    """A linen module, an NNX one or a function of `rngs` that builds one. None stays None."""
-    if module is None or isinstance(module, nn.Module):
+    """A linen module, an NNX one or a function of `rngs` that builds one, or no head."""
+    if isinstance(module, nn.Module) or (module is None and name != "network"):
         return module
     kind = type(getattr(module, "func", module))  # NNX's classes hide their signatures.
     is_nnx = any(base.__module__.startswith("flax.nnx") for base in kind.__mro__)

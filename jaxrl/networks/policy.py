@@ -169,6 +169,12 @@ class Policy:
         spaces = self.spec.observation
         return jax.tree.map(check, spaces, arranged(spaces, observation))
 
+    def _respond(
+        self, observation: PyTree, carry: PyTree, key: PRNGKeyArray, greedy: bool, reward: Any
+    ) -> tuple[Any, PyTree]:
+        """`act`, on what an adapted environment gives."""
+        return self.act(observation, carry, key, greedy=greedy, reward=reward)
+
     def _blank_action(self) -> Array | None:
         size = self.spec.action.size
         return jnp.zeros(size, jnp.float32) if self.network.takes_feedback else None

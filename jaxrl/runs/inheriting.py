@@ -94,7 +94,9 @@ def _of_run(start: Start, runner: Runner) -> _Source:
     if ("network" in info.own) != (runner.context.network is not None):
         changes.append("its own network" if "network" in info.own else "a built-in one")
     squashes = getattr(old, "squash_actions", isinstance(old, CriticConfig))
-    squashes &= can_squash(info.spec.action) and not getattr(_network(runner), "_has_own_heads", 0)
+    squashes &= can_squash(info.spec.lead.action) and not getattr(
+        _network(runner), "_has_own_heads", 0
+    )
     _refuse_changes(folder, changes, info.spec, squashes, start, runner)
     stored = read_checkpoint(folder, start.checkpoint)[1].items()
     arrays = {n.removeprefix(f"{LEARNER}."): x for n, x in stored if n.startswith(f"{LEARNER}.")}
@@ -143,7 +145,9 @@ def _matched(source: _Source, parts: tuple[str, ...], runner: Runner) -> Arrays:
         wanted = {name: x for name, x in wanted.items() if name.startswith("params.")}
     if not parts:
         spare = given.keys() - set(map(role, wanted))
-        for name in (x for x in sorted(spare) if x.startswith("params.observation_statistics")):
+        for name in (
+            x for x in sorted(spare) if part_of(x).startswith("normalizer") and "opponent" not in x
+        ):
             raise ConfigError(f"it has {part_of(name)}; set normalize_observations as it was")
     taken, missed = {}, []
     for name, like in wanted.items():
@@ -180,6 +184,8 @@ def _learned(runner: Runner) -> dict[str, Any]:
     for path, x in jax.tree.leaves_with_path(runner.like.learner, is_leaf=is_optimizer):
         name = jax.tree_util.keystr(path, simple=True, separator=".")
         is_float = not is_optimizer(x) and jnp.issubdtype(x.dtype, jnp.floating)
+        if name.startswith(("params.opponent", "pool.kept")):  # Self-play begins again.
+            continue
         if name.startswith(("params", *(named or ()))) or (named is None and is_float):
             found[name] = x
     return found

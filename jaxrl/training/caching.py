@@ -28,7 +28,7 @@ def remembered(config: RunConfig, axis_name: str | None, build: Callable[[], Any
     A user's code may have changed since then, so only a config that is all built in is remembered.
     """
     prefixes = {name.partition(":")[0] for name in (config.env, config.test_env)}
-    has_own_env = prefixes & {"gymnasium", *SUITES.added}
+    has_own_env = prefixes & {"gymnasium", "pettingzoo", *SUITES.added}
     is_ours = config._is_built_in and type(config) is config_class(config.algorithm)
     has_own_network = getattr(config, "network", "") in NETWORKS.added
     if has_own_env or has_own_network or not is_ours or vars(config).get("dataset"):

@@ -14,6 +14,7 @@ from flax import struct
 from jax import lax
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
+from jaxrl.core.agents import RETURN_OF
 from jaxrl.core.config.run import MAX_INT32
 from jaxrl.core.config.settings import checked
 from jaxrl.core.criteria import evaluation_names
@@ -60,6 +61,15 @@ class ScoresWithInfo(NamedTuple):
     info: dict[str, Float[Array, "episodes"]]
 
 
+class JointScores(NamedTuple):
+    """`ScoresWithInfo` of several agents, whose `returns` are the means of their own."""
+
+    returns: Float[Array, "episodes"]
+    lengths: Int[Array, "episodes"]
+    agent_returns: dict[str, Float[Array, "episodes"]]
+    info: dict[str, Float[Array, "episodes"]]
+
+
 def means_of(scores: Any) -> dict[str, Array]:
     """Under the names that a run logs them by."""
     info = getattr(scores, "info", {})
@@ -85,7 +95,7 @@ def evaluate(
     that has a schedule gets its last value.
     `greedy` takes the likeliest action, not a sample.
     An episode that reaches `max_steps` is cut there, with a warning. The result is `Scores`, or
-    with `log_info` a `ScoresWithInfo`.
+    with `log_info` a `ScoresWithInfo`. With several agents it is `JointScores`.
     """
     check_params(policy)
     num_episodes = checked("num_episodes", num_episodes, int, at_least=1, at_most=MOST_EPISODES)
@@ -93,7 +103,12 @@ def evaluate(
     greedy = checked("greedy", greedy, bool)
     names = checked("log_info", log_info, tuple, items=(str, ...))
     policy, adapted = placed(policy, env, env_options)
-    scores = play(policy, with_info(adapted, names), as_key(key), num_episodes, names, greedy, cap)
+    each = getattr(adapted.spec, "logged", ())
+    adapted, key = with_info(adapted, names), as_key(key)
+    scores = play(policy, adapted, key, num_episodes, (*names, *each), greedy, cap)
+    if each:
+        returns = {name.removeprefix(RETURN_OF): scores.info[name] for name in each}
+        return JointScores(*scores[:2], returns, {name: scores.info[name] for name in names})
     return scores if names else Scores(*scores[:2])
 
 
@@ -177,9 +192,10 @@ class Acting:
     @jax.jit
     def act(self, now: TimeStep, carry: Any, position: Any) -> tuple[Any, Any]:
         def one(now: TimeStep, carry: Any, key: PRNGKeyArray) -> tuple[Any, Any]:
-            act = functools.partial(self.policy.act, greedy=self.greedy, reward=now.reward)
             carry = select(now.first, self.policy.initial_carry(), carry)
-            action, carry = act(now.observation, carry, key)
+            action, carry = self.policy._respond(
+                now.observation, carry, key, self.greedy, now.reward
+            )
             return self.spec.admitted(action), carry
 
         keys = key_at(self.origin, ACT, jnp.arange(len(now.first)), position)

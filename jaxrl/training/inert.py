@@ -11,6 +11,7 @@ from jaxrl.core.text import plain
 from jaxrl.networks.actor_critic import ActorCritic
 from jaxrl.networks.torsos import NatureCNN, PerImage
 from jaxrl.training.learning.actors import Actor
+from jaxrl.training.learning.joint import JointActor
 
 _REPLACED = {"network": Role.OF_NETWORK, "optimizer": Role.OF_OPTIMIZER}
 
@@ -27,6 +28,10 @@ def refuse_inert(
         reasons = _given_network(reasons, config, getattr(actor, "network", None))
     if "recurrent" not in varied and not actor.recurrent and isinstance(config, ReplayConfig):
         reasons |= dict.fromkeys(("sequence_length", "burn_in"), "the network has no memory")
+    if not isinstance(actor, JointActor):
+        reasons |= dict.fromkeys(with_role(type(config), Role.OF_AGENTS), "env has one agent")
+    elif not config.opponent_pool and "opponent_pool" not in varied:
+        reasons["opponent_share"] = "opponent_pool = 0"
     if "critic" in own:
         reasons["critic_sizes"] = "you passed your own critic"
     for part in own:

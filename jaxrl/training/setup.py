@@ -7,7 +7,9 @@ from typing import Any
 
 import jax
 
-from jaxrl.core.config.off_policy import CriticConfig, ReplayConfig
+from jaxrl.core.agents import JointSpec
+from jaxrl.core.config.off_policy import CriticConfig, OfflineConfig, ReplayConfig
+from jaxrl.core.config.parts import EpisodeConfig
 from jaxrl.core.config.run import RunConfig
 from jaxrl.core.errors import ConfigError
 from jaxrl.core.readings import Reading
@@ -15,10 +17,11 @@ from jaxrl.core.records import Context, UserObjects
 from jaxrl.core.spaces import ACTION_MASK
 from jaxrl.envs.goals import goals_of
 from jaxrl.envs.hosted import HostEnv
-from jaxrl.envs.making import make_env, with_info
+from jaxrl.envs.making import make_env, with_info, with_state
 from jaxrl.feeds import Episodes
 from jaxrl.ops.kernels.plugins import will_use_accelerator
 from jaxrl.training.inert import refuse_inert
+from jaxrl.training.learning.joint import refused
 from jaxrl.training.learning.parts import check_parts
 from jaxrl.training.memory import memory_per_device, refuse_what_cannot_fit
 from jaxrl.training.runners.base import Envs, Runner
@@ -26,6 +29,7 @@ from jaxrl.training.runners.compiled import CompiledRunner
 from jaxrl.training.runners.host.runner import HostRunner
 from jaxrl.training.runners.playing import StandIn
 
+_FOR_ONE_AGENT = ReplayConfig | EpisodeConfig | OfflineConfig
 _DATA_SHARE = 0.5  # of a device's memory, beyond which a dataset is streamed
 
 
@@ -71,10 +75,7 @@ def make_envs(config: RunConfig, own: UserObjects) -> Envs:
     if config.is_offline:
         return Envs(_unplayed(config, source, own))
     workers = -(-config.num_env_workers // config.num_actor_threads)  # for each part of the pool
-    train = with_info(
-        make_env(source, config.env_options, workers, config.env_reading), config.log_info
-    )
-    spec = train.spec
+    train = _played(config, source, config.env_options, workers)
     if not isinstance(train, HostEnv) and (
         config.num_actor_devices or config.num_actor_threads > 1
     ):
@@ -88,14 +89,15 @@ def make_envs(config: RunConfig, own: UserObjects) -> Envs:
             "resets_per_rollout is for compiled environments, and envpool and Gymnasium reset "
             "themselves; leave it out"
         )
-    has_entry = isinstance(spec.observation, dict) and ACTION_MASK in spec.observation
     is_raw = Reading.of(config.env_reading, config.env_options)[0].raw_action_mask
-    if has_entry and not (spec.has_action_mask or is_raw):
-        raise ConfigError(
-            f"env's {ACTION_MASK} is {spec.observation[ACTION_MASK]}, and would mask nothing; it "
-            f"needs discrete actions, and one flat entry for each option of {spec.action}, or "
-            "another name if it is only an observation"
-        )
+    for spec in [x.spec for x in getattr(train.spec, "kinds", ())] or [train.spec]:
+        has_entry = isinstance(spec.observation, dict) and ACTION_MASK in spec.observation
+        if has_entry and not (spec.has_action_mask or is_raw):
+            raise ConfigError(
+                f"env's {ACTION_MASK} is {spec.observation[ACTION_MASK]}, and would mask nothing; "
+                f"it needs discrete actions, and one flat entry for each option of {spec.action}, "
+                "or another name if it is only an observation"
+            )
     test_source = config.test_env if own.test_env is None else own.test_env
     if isinstance(test_source, str) and test_source in ("", "same"):
         test_source = source if test_source else None
@@ -107,12 +109,19 @@ def make_envs(config: RunConfig, own: UserObjects) -> Envs:
     return Envs(train, _make_test_env(config, test_source, train))
 
 
+def _played(config: RunConfig, source: Any, options: Any, workers: int) -> Any:
+    env = make_env(source, options, workers, config.env_reading)
+    if isinstance(env.spec, JointSpec):
+        if isinstance(config, _FOR_ONE_AGENT) or config.algorithm == "amigo":
+            raise refused(config)
+        env = with_state(env) if config.central_critic else env
+    return with_info(env, config.log_info)
+
+
 def _unplayed(config: RunConfig, source: Any, own: UserObjects) -> StandIn:
     scored = None
     if not isinstance(source, str) or source:
-        scored = with_info(
-            make_env(source, config.env_options, 0, config.env_reading), config.log_info
-        )
+        scored = _played(config, source, config.env_options, 0)
     dataset, spec = _dataset(config, own, scored and scored.spec)
     return StandIn(spec, scored=scored, dataset=dataset)
 
@@ -169,8 +178,7 @@ def make_runner(
 
 def _make_test_env(config: RunConfig, source: Any, train: Any) -> Any:
     try:
-        test = make_env(source, config.test_env_options, config.num_env_workers, config.env_reading)
-        test = with_info(test, config.log_info)
+        test = _played(config, source, config.test_env_options, config.num_env_workers)
     except ConfigError as error:
         raise ConfigError(f"in test_env: {error}") from error.__cause__
     if isinstance(test, HostEnv) != isinstance(train, HostEnv):

@@ -76,9 +76,11 @@ def with_spaces(**replaced):
     [
         (None, {"env": "gymnasium:Cartpole-v1"}, "did you mean 'CartPole-v1'"),
         (None, {"env": "gymnasium:no_such_module:X-v0"}, "names the module 'no_such_module'"),
-        (None, {"env": "gymnasium:CartPole-v1", "env_options": {"x": 1}}, "check env_options"),
+        (None, {"env": "gymnasium:CartPole-v1", "env_options": {"x": 1}}, "x is no argument"),
+        (None, {"env": "gymnasium:CartPole-v1", "env_options": {"x": "a"}}, "check env_options"),
         (Probe(), {}, "pass a function"),
-        (lambda: gymnasium.make_vec("CartPole-v1"), {}, "must return one gymnasium.Env"),
+        (lambda: gymnasium.make_vec("CartPole-v1"), {}, "give the function an argument num_envs"),
+        (lambda: 3, {}, "must return one gymnasium.Env"),
         (with_spaces(action_space=spaces.Discrete(2, start=2**40)), {}, "goes past 32 bits"),
         (with_spaces(action_space=spaces.Box(2**40, 2**41, (), int)), {}, "leave no int32 value"),
         (lambda one=Probe(): gymnasium.Wrapper(one), {}, "returns the same instance"),  # noqa: B008

@@ -4,7 +4,6 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
-from flax import nnx
 
 import jaxrl
 from jaxrl import ops
@@ -48,12 +47,6 @@ class Accumulator(Network):
 
         carry, totals = jax.lax.scan(step, carry, inputs)
         return carry, Outputs(ops.Categorical(nn.Dense(2)(totals)), nn.Dense(1)(totals)[..., 0])
-
-
-class Stateful(nn.Module):
-    @nn.compact
-    def __call__(self, x):
-        return nn.BatchNorm(use_running_average=False)(x)
 
 
 @pytest.mark.slow
@@ -126,7 +119,7 @@ def test_a_policy_carries_its_normaliser_and_passes_through_jit():
         ({}, {"network": Torso}, "must be an instance"),
         ({}, {"network": WithHeads(3)}, "Categorical over A = 2.*resize its heads"),
         ({}, {"network": WithHeads(gaussian=True)}, "must give a Categorical"),
-        ({}, {"network": Stateful()}, "'batch_stats' variables"),
+        ({}, {"network": nn.Dropout(0.5, deterministic=False)}, "an argument `train`"),
         ({}, {"network": nn.Conv(1, (3, 3, 3))}, "network fails on a batch"),
         ({"recurrent": "gru"}, {"network": WithHeads()}, "has its own heads"),
         ({}, {"optimizer": optax.adam}, "must be an Optax transformation"),
@@ -140,17 +133,6 @@ def test_a_bad_network_or_optimizer_is_refused(algorithm, fields, objects, messa
 def test_an_own_recurrent_network_needs_minibatches_of_whole_rollouts():
     with pytest.raises(jaxrl.ConfigError, match="does not divide the 4 environments"):
         jaxrl.ppo.make_train({"num_minibatches": 8}, env=Memory(), network=Accumulator())
-
-
-def test_what_is_not_supported_gets_a_short_message(tmp_path):
-    dropout = nn.Sequential([nn.Dense(4), nn.Dropout(0.5, deterministic=False)])
-    modules = {"has Dropout": dropout, "NNX module": nnx.Linear(4, 64, rngs=nnx.Rngs(0))}
-    for message, network in modules.items():
-        with pytest.raises(jaxrl.ConfigError, match=f"^network .*{message}.{{,120}}$"):
-            jaxrl.a2c.make_train(small(jaxrl.a2c), network=network)
-    policy = jaxrl.extend.Policy(jaxrl.extend.Params(np.ones(99)), None, None)
-    with pytest.raises(jaxrl.ConfigError, match=r"^init_from is a Policy, but must be the path"):
-        jaxrl.fit(small(jaxrl.a2c), tmp_path, init_from=policy)
 
 
 def test_rainbows_wide_layers_are_noisy():

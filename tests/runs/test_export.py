@@ -120,8 +120,8 @@ def test_an_export_holds_plain_programs_and_plain_weights(fields, tmp_path, both
     assert all(name.startswith("params.weights.") for name in weights)
 
 
-@pytest.mark.parametrize("name", ["policy.onnx", "policy.tflite", "policy.npz", "policy.PT"])
+@pytest.mark.parametrize("name", ["policy.tflite", "policy.npz", "policy.PT"])
 def test_a_name_that_promises_another_format_is_refused(name, tmp_path, capsys):
     assert main(["export", str(STORED / "format_1_a2c"), "-o", str(tmp_path / name)]) == 2
-    assert "name it policy.zip" in capsys.readouterr().err
+    assert "name it policy.onnx, or policy.zip" in capsys.readouterr().err
     assert not list(tmp_path.iterdir())

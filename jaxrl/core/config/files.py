@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import tomllib
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -65,9 +66,13 @@ def read_fields(source: ConfigSource) -> Fields:
     return Fields(algorithm, {str(k): x for k, x in fields.items()}, implied, is_typed)
 
 
+_ZOOS = re.compile(r"pettingzoo:(pettingzoo|mpe2|magent2)(\.[a-z]\w*)*\.[a-z]\w*_v\d+")
+
+
 def refuse_imports(folder: Path | str, names: Iterable[str], fix: str) -> None:
     for name in names:
-        if name.startswith("gymnasium:") and name.count(":") > 1:
+        is_zoo = name.startswith("pettingzoo:") and not _ZOOS.fullmatch(name)
+        if is_zoo or (name.startswith("gymnasium:") and name.count(":") > 1):
             raise ConfigError(
                 f"{folder} has env {name!r}, and a run's files may not choose a module to "
                 f"import; if you trust it, {fix}"

@@ -35,7 +35,8 @@ class RunConfig:
     env: str = setting(
         "CartPole-v1",
         "A gymnax name, or a name after `envpool:`, `gymnasium:`, `grid:`, `minigrid:`, `brax:`, "
-        "`playground:`, `craftax:`, `jumanji:` or the prefix of your own suite.",
+        "`playground:`, `craftax:`, `jumanji:`, `jaxmarl:`, `pettingzoo:` or the prefix of your "
+        "own suite.",
         roles=Role.TASK,
     )
     env_options: Mapping[str, Any] = setting(
@@ -68,6 +69,32 @@ class RunConfig:
     )
     timeout_is_terminal: bool = setting(
         False, "Treat a time limit as a termination, as older code does.", applies=OF_PLAY
+    )
+
+    share_policy: bool = setting(
+        True,
+        "Agents with the same spaces share one policy, which is told whom it plays.",
+        roles=Role.OF_AGENTS | Role.SHAPES_POLICY,
+    )
+    central_critic: bool = setting(
+        False,
+        "Each agent's critic also sees the global state, or else all observations.",
+        roles=Role.OF_AGENTS | Role.SHAPES_POLICY,
+    )
+    opponent_pool: int = setting(
+        0,
+        "Earlier weights, evenly spaced over the run, that one of two sides may be played by.",
+        at_least=0,
+        at_most=1024,
+        applies={"share_policy": [True]},
+        roles=Role.OF_AGENTS,
+    )
+    opponent_share: float = setting(
+        0.5,
+        "The share of episodes that have an opponent from that pool.",
+        at_least=0,
+        at_most=1,
+        roles=Role.OF_AGENTS,
     )
 
     total_steps: int = setting(

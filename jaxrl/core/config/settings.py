@@ -27,6 +27,7 @@ class Role(enum.Flag):
     INCIDENTAL = enum.auto()  # Runs that differ only in this are seeds of one curve.
     OF_NETWORK = enum.auto()  # The user's own `network=` replaces it.
     OF_OPTIMIZER = enum.auto()  # The user's own `optimizer=` replaces it.
+    OF_AGENTS = enum.auto()  # It needs an environment with several agents.
 
 
 @dataclasses.dataclass(frozen=True)

@@ -51,7 +51,7 @@ class GymnasiumEnv(HostEnv):
         self._num_workers, self._scores_wrappers = num_workers, reading.score_wrappers
         self._numbers = [name for layer in layers(sample) for name in numbers_of(layer)]
         self._pickled = pickled(build) if num_workers else b""
-        self.spec = spec_of(sample.observation_space, sample.action_space, reading.plain_spaces)
+        self.spec = self._spec_of(sample, reading)
         for name, value in options.items():
             if name not in self._numbers and not name.startswith(RESET):
                 raise ConfigError(
@@ -99,7 +99,7 @@ class GymnasiumEnv(HostEnv):
             group = Group(self._build_rendering if self.render_mode else self._build, len(seeds))
         if self._options or self._ranges:
             group.move(self._options, self._ranges)
-        return _Pool(group, self.spec, seeds, self.logged, self._scores_wrappers)
+        return self._pool_of(group, seeds)
 
     def info_numbers(self) -> list[str] | None:
         """Some are given only at an episode's end, so this plays one at random."""
@@ -113,6 +113,12 @@ class GymnasiumEnv(HostEnv):
                     return [name for name in info if number_in(info, name) is not None]
         return None
 
+    def _spec_of(self, sample: Any, reading: Reading) -> Spec:
+        return spec_of(sample.observation_space, sample.action_space, reading.plain_spaces)
+
+    def _pool_of(self, group: Any, seeds: list[int]) -> Pool:
+        return GroupPool(group, self.spec, seeds, self.logged, self._scores_wrappers)
+
     def _build_rendering(self) -> gymnasium.Env:
         """A user's function may set the mode itself, and take no argument."""
         if (env := self._build()).render_mode == self.render_mode:
@@ -122,7 +128,7 @@ class GymnasiumEnv(HostEnv):
             return self._build(render_mode=self.render_mode)
 
 
-class _Pool(Pool):
+class GroupPool(Pool):
     def __init__(
         self,
         group: Any,
@@ -162,6 +168,8 @@ def built(build: partial[Any]) -> Any:
     try:
         with exits_as_error():
             return build()
+    except ConfigError:
+        raise
     except Exception as error:
         fix = f"check env_options {build.keywords}" if build.keywords else "see the cause"
         raise ConfigError(f"env could not be built ({one_line(error)}); {fix}") from error

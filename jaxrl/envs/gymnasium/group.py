@@ -32,7 +32,7 @@ class Group:
         try:
             with exits_as_error():
                 self.envs.extend(build() for _ in range(count))
-            if len({id(env.unwrapped) for env in self.envs}) < count:
+            if len({id(getattr(x, "zoo_env", x.unwrapped)) for x in self.envs}) < count:
                 raise shared_instance()
         except BaseException:
             self.close()
@@ -59,7 +59,7 @@ class Group:
                 others = np.random.SeedSequence(seed).generate_state(len(self._spaces[index]))
                 for space, other in zip(self._spaces[index], others.tolist(), strict=True):
                     space.seed(other)
-                self._write(batch, index, self._restart(index, seed=seed))
+                write_row(batch, self._seen, index, self._restart(index, seed=seed))
         return batch
 
     def step(
@@ -83,7 +83,7 @@ class Group:
                     signals[index, 3] = sum(paid) if paid else signals[index, 0]
                     if logged and signals[index, 1:3].any():
                         signals[index, 4:] = [_logged(result[4], name) for name in logged]
-                self._write(batch, index, observation)
+                write_row(batch, self._seen, index, observation)
         return batch, signals
 
     def render(self) -> list[Any]:
@@ -109,20 +109,20 @@ class Group:
     def _blank(self) -> Arrays:
         return [np.empty((len(self.envs), *space.shape), space.dtype) for _, space in self._seen]
 
-    def _write(self, batch: Arrays, index: int, observation: Any) -> None:
-        for rows, (path, space) in zip(batch, self._seen, strict=True):
-            try:
-                x = observation
-                for key in path:
-                    x = x[key]
-                x = np.asarray(x)
-                rows[index] = x if x.shape == space.shape else _reshaped(x, space.shape)
-            except (LookupError, TypeError, ValueError) as error:
-                name = "".join(f"[{key!r}]" for key in path)
-                raise ConfigError(
-                    f"env's observation{name} is not in its space {space} ({error!r}); make them "
-                    "agree"
-                ) from error
+
+def write_row(batch: Arrays, leaves: list[Any], index: int, observation: Any) -> None:
+    for rows, (path, space) in zip(batch, leaves, strict=True):
+        try:
+            x = observation
+            for key in path:
+                x = x[key]
+            x = np.asarray(x)
+            rows[index] = x if x.shape == space.shape else _reshaped(x, space.shape)
+        except (LookupError, TypeError, ValueError) as error:
+            name = "".join(f"[{key!r}]" for key in path)
+            raise ConfigError(
+                f"env's observation{name} is not in its space {space} ({error!r}); make them agree"
+            ) from error
 
 
 @contextlib.contextmanager

@@ -14,6 +14,7 @@ from jaxrl.core.readings import Reading
 from jaxrl.core.registry import IF_OWN
 from jaxrl.envs.gymnasium.adapter import GymnasiumEnv, built
 from jaxrl.envs.gymnasium.group import RESET, layers
+from jaxrl.envs.gymnasium.joint import PettingZooEnv
 from jaxrl.envs.gymnasium.vectors import Vectors
 from jaxrl.envs.hosted import HostEnv
 
@@ -34,10 +35,13 @@ def make_gymnasium_env(
     build = partial(make, **{name: x for name, x in options.items() if name not in later})
     is_sized = "num_envs" in _parameters(make)
     sample = built(partial(build, num_envs=1) if is_sized else build)
+    if hasattr(sample, "possible_agents"):
+        sample.close()
+        return PettingZooEnv(build, later, num_workers, reading)
     if not isinstance(sample, gymnasium.Env | gymnasium.vector.VectorEnv):
         raise ConfigError(
-            f"env returned a {type(sample).__name__}, but must return one gymnasium.Env or a "
-            "gymnasium.vector.VectorEnv"
+            f"env returned a {type(sample).__name__}, but must return one gymnasium.Env, a "
+            "gymnasium.vector.VectorEnv or a pettingzoo.ParallelEnv"
         )
     with contextlib.ExitStack() as stack:
         stack.callback(sample.close)

@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from jaxrl.core.agents import JointSpec, Kind
 from jaxrl.core.errors import ConfigError
 from jaxrl.core.spaces import Box, Discrete, MultiDiscrete, Nested, Spec, narrowed
-from jaxrl.envs.containers import plain_keys
+from jaxrl.envs.containers import kinds_of, plain_keys
 
 _ARRAYS = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
 _INT32 = np.iinfo(np.int32)
@@ -20,6 +21,12 @@ def spec_of(observation_space: Any, action_space: Any, is_plain: bool) -> Spec:
     observation = _converted(partial(_observation, is_plain), observation_space, "observation")
     action = _converted(partial(_action, is_plain), action_space, "action")
     return Spec(observation, Nested.of(action))
+
+
+def joint_spec_of(seen: Mapping[Any, Any], done: Mapping[Any, Any], state_size: int) -> JointSpec:
+    """From each agent's spaces."""
+    each = ((x, spec_of(seen[x[0]], done[x[0]], False)) for x in kinds_of(seen, done))
+    return JointSpec.of((Kind(tuple(map(str, x)), spec) for x, spec in each), state_size)
 
 
 def gymnasium_space(space: Any) -> spaces.Space:

@@ -74,3 +74,9 @@ def sibling_key(key: Array) -> Array:
     """A second key, without the loop of a split. Any two distinct keys are independent."""
     data = jax.random.key_data(key) ^ np.uint32(2**31)
     return jax.random.wrap_key_data(data, impl=jax.random.key_impl(key))
+
+
+def split_key(key: Array, count: int) -> Array:
+    """`count` new keys, with no loop."""
+    data = jax.numpy.stack(_hash(jax.random.key_data(key), lax.iota(np.uint32, count)), -1)
+    return jax.random.wrap_key_data(data, impl=jax.random.key_impl(key))

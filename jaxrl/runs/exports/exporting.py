@@ -5,6 +5,7 @@ import io
 import json
 import os
 import zipfile
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -17,6 +18,7 @@ from jaxrl.core.config.settings import checked
 from jaxrl.core.errors import ConfigError, missing_extra
 from jaxrl.core.spaces import named
 from jaxrl.networks.building import check_params
+from jaxrl.networks.joint import JointPolicy
 from jaxrl.networks.policy import Policy
 from jaxrl.ops.kernels.forms import forced
 from jaxrl.runs.store.arrays import flatten
@@ -27,10 +29,23 @@ FORMAT_VERSION = 1
 _PLATFORMS = ("cpu", "cuda", "rocm", "tpu")
 
 
-def export(policy: Policy, path: str | os.PathLike[str], *, greedy: bool = False) -> None:
-    """Write `policy`, with its normaliser, as a `.onnx` or `.zip` file. See `docs/export.md`."""
+def export(policy: Policy, path: str | os.PathLike[str], *, greedy: bool = False) -> list[Path]:
+    """Write `policy`, with its normaliser, as a `.onnx` or `.zip` file. See `docs/export.md`.
+
+    If its agents have several policies, each has a file with its name before the suffix. It returns
+    the files.
+    """
     check_params(policy)
     greedy, file = checked("greedy", greedy, bool), as_file(path, "path")
+    each: dict[Path, tuple[Policy, dict[str, Any]]] = {file: (policy, {})}
+    if isinstance(policy, JointPolicy):
+        each = {
+            file.with_stem(f"{file.stem}.{name}") if policy.teams[1:] else file: (
+                x,
+                {"agents": policy.agents[name]},
+            )
+            for name, x in policy.policies.items()
+        }
     write, is_export = _zip_bytes, _is_export
     if file.suffix.lower() == ".onnx":
         if importlib.util.find_spec("onnx") is None:
@@ -43,12 +58,14 @@ def export(policy: Policy, path: str | os.PathLike[str], *, greedy: bool = False
             f"path is {str(file)!r}, but jaxrl writes no {file.suffix} format; name it "
             f"{file.stem}.onnx, or {file.stem}.zip for JAX's programs"
         )
-    if file.exists() and not is_export(file.read_bytes()):
+    for file in (x for x in each if x.exists() and not is_export(x.read_bytes())):
         raise ConfigError(f"path {file} is some other file; choose a new name")
-    about = {"format_version": FORMAT_VERSION, "greedy": greedy, **spec_to_json(policy.spec.public)}
-    about |= {"takes_reward": policy.network.takes_feedback}
-    about |= {"jaxrl_version": __version__, "jax_version": jax.__version__}
-    write_whole(file, write(policy, greedy, about))
+    for file, (one, about) in each.items():
+        about |= {"format_version": FORMAT_VERSION, "greedy": greedy}
+        about |= spec_to_json(one.spec.public) | {"takes_reward": one.network.takes_feedback}
+        about |= {"jaxrl_version": __version__, "jax_version": jax.__version__}
+        write_whole(file, write(one, greedy, about))
+    return list(each)
 
 
 def _zip_bytes(policy: Policy, greedy: bool, about: dict[str, Any]) -> bytes:

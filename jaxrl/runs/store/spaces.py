@@ -4,6 +4,7 @@ import dataclasses
 import math
 from typing import Any
 
+from jaxrl.core.agents import JointSpec, Kind
 from jaxrl.core.spaces import Box, Codes, Discrete, MultiDiscrete, Nested, Spec
 
 _SPACES: dict[str, Any] = {x.__name__.lower(): x for x in (Discrete, MultiDiscrete, Box, Codes)}
@@ -11,11 +12,17 @@ _NO_BOUND = {"low": -math.inf, "high": math.inf}  # JSON has no infinity, so the
 
 
 def spec_to_json(spec: Spec) -> dict[str, Any]:
+    if isinstance(spec, JointSpec):
+        kinds = [{"agents": x.agents, **spec_to_json(x.spec)} for x in spec.kinds]
+        return {"kinds": kinds, "state_size": spec.state_size}
     spaces = {"observation": _to_json(spec.observation), "action": _to_json(spec.action_parts)}
     return spaces | ({"privileged": spec.privileged} if spec.privileged else {})
 
 
 def spec_from_json(stored: dict[str, Any]) -> Spec:
+    if "kinds" in stored:
+        kinds = (Kind(tuple(x["agents"]), spec_from_json(x)) for x in stored["kinds"])
+        return JointSpec.of(kinds, stored["state_size"])
     observation, action = _from_json(stored["observation"]), _from_json(stored["action"])
     return Spec(observation, Nested.of(action), privileged=tuple(stored.get("privileged", ())))
 

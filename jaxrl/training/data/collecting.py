@@ -9,11 +9,12 @@ import numpy as np
 from jaxtyping import PRNGKeyArray
 
 from jaxrl.core.config.settings import checked
-from jaxrl.core.errors import DivergedError
+from jaxrl.core.errors import ConfigError, DivergedError
 from jaxrl.core.records import UNENDED
 from jaxrl.core.spaces import named
 from jaxrl.envs.hosted import refuse_tracing
 from jaxrl.networks.building import check_params
+from jaxrl.networks.joint import JointPolicy
 from jaxrl.networks.policy import Policy
 from jaxrl.training import evaluation
 from jaxrl.training.data import minari_use
@@ -38,6 +39,8 @@ def collect(
     are those that `evaluate` adds up, and one that reaches `max_steps` is truncated there.
     """
     check_params(policy)
+    if isinstance(policy, JointPolicy):
+        raise ConfigError("policy plays several agents, and a dataset holds one's; use record")
     refuse_tracing("collect", policy, key)
     count = checked("num_episodes", num_episodes, int, at_least=1, at_most=evaluation.MOST_EPISODES)
     cap, greedy = checked("max_steps", max_steps, int, at_least=1), checked("greedy", greedy, bool)

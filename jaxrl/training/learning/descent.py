@@ -39,6 +39,7 @@ class Descent:
     optimizer: optax.GradientTransformation
     axis_name: str | None
     actor: Actor | None = None  # whose policy `step` and `scan` train
+    together: int = 1  # So many neighbouring columns always reach a loss side by side.
 
     def init(self, weights: PyTree) -> optax.OptState:
         """The optimiser's first state."""
@@ -160,8 +161,8 @@ class Descent:
             new, kept = measure(start)
             return jax.tree.map(jnp.add, totals, new), kept
 
-        length, count = weight.shape
-        width = width_of(length, count, (self.actor or Actor).microbatch_size)
+        (length, count), size = weight.shape, self.together
+        width = size * width_of(length * size, count // size, (self.actor or Actor).microbatch_size)
         if width == count:
             totals, kept = measure(None)
         else:
@@ -189,6 +190,7 @@ def descent(
     every: int = 1,
     weight_decay: float | None = None,
     part: str = "",
+    together: int = 1,
 ) -> Descent:
     """Gradient clipping, followed by the optimiser that the user passed or else the config's.
 
@@ -205,9 +207,8 @@ def descent(
                 f"optimizer is {own!r}, but must be an Optax transformation, such as "
                 "optax.adam(1e-3); built-in optimisers are named in the config"
             )
-        return Descent(
-            freezing(optax.chain(clip, own), config.freeze, part), context.axis_name, actor
-        )
+        optimizer = freezing(optax.chain(clip, own), config.freeze, part)
+        return Descent(optimizer, context.axis_name, actor, together)
 
     def rate(count: int) -> float:
         if steady_rate is not None:
@@ -229,7 +230,7 @@ def descent(
         )
     # One flat vector takes a few large operations, where a tree takes several per layer.
     optimizer = optax.flatten(optax.chain(clip, step))
-    return Descent(freezing(optimizer, config.freeze, part), context.axis_name, actor)
+    return Descent(freezing(optimizer, config.freeze, part), context.axis_name, actor, together)
 
 
 def width_of(length: int, count: int, most_rows: int) -> int:

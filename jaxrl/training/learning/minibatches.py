@@ -44,18 +44,22 @@ class Minibatches(NamedTuple):
         return rows._replace(observation=observation, start_carry=carry)
 
 
-def minibatches(config: MinibatchConfig, actor: Actor) -> Callable[..., tuple[Any, ...]]:
+def minibatches(
+    config: MinibatchConfig, actor: Actor, together: int = 1
+) -> Callable[..., tuple[Any, ...]]:
     """Return `shuffle(key, rollout, *rows)`, which gives `Minibatches` and then each of `rows`.
 
     `rows` are your own arrays `[T, B, ...]`. They come back cut as the rollout is, with a first
     axis over the minibatches. Rows mix freely unless `actor` is recurrent, and only on one device.
+    Each `together` neighbouring columns stay side by side.
     """
     config._check_minibatches(recurrent=actor.recurrent)  # A user's network may be.
 
     def shuffle(key: PRNGKeyArray, rollout: Trajectory, *rows: PyTree) -> tuple[Any, ...]:
         valid, small = rollout.valid, Trajectory(None, *rollout[1:BY_ROW])
         count = valid.shape[1] if actor.recurrent else valid.size
-        order = permutations(key, config.num_epochs, count)
+        order = permutations(key, config.num_epochs, count // together)
+        order = together * order[..., None] + jnp.arange(together) if together > 1 else order
         chosen = order.reshape(config.num_epochs * config.num_minibatches, -1)
         small, rows = take(masked((small, rows), valid), chosen, recurrent=actor.recurrent)
         return Minibatches(small, chosen, rollout, actor.recurrent), *rows

@@ -14,6 +14,7 @@ from jaxrl.core.trees import dotted
 from jaxrl.networks.modes import RUNNING
 
 _HOLDERS = {
+    r"params\.policies\.\w+\.": "params.",  # of several agents, which have the same parts
     r"(params\.weights|target)\.": "",
     r"(params\.critic|critics\.(weights|targets))\.": "critic.",
     r"params\.observation_statistics\.": "normalizer.",
@@ -41,6 +42,7 @@ def is_within(name: str, parts: Iterable[str]) -> bool:
 
 def check_parts(setting: str, parts: Iterable[str], params: PyTree) -> None:
     names = [dotted("params", path) for path, _ in jax.tree.leaves_with_path(params)]
+    names = [x for x in names if not x.startswith("params.opponent")]
     for part in (x for x in parts if not any(is_within(name, [x]) for name in names)):
         paths = [part_of(x).split(".") for x in names if "reward_unit" not in x]
         paths = [x for x in paths if RUNNING not in x]

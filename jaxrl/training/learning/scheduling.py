@@ -16,7 +16,8 @@ from jaxrl.core.config.run import RunConfig
 from jaxrl.core.config.schedules import Schedule, schedules_of
 from jaxrl.core.config.tracing import with_traced
 from jaxrl.core.records import Context
-from jaxrl.training.learning.algorithm import Algorithm, build_algorithm
+from jaxrl.training.learning.algorithm import Algorithm
+from jaxrl.training.learning.joint import algorithm_for
 
 
 def value_at(schedule: Schedule, share: Array) -> Array:
@@ -64,4 +65,4 @@ class Scheduled:
 
     def _built(self, values: dict[str, Any]) -> Algorithm:
         steady = {"anneal_learning_rate": False} if "learning_rate" in values else {}
-        return build_algorithm(with_traced(self._config, values | steady), self._context)
+        return algorithm_for(with_traced(self._config, values | steady), self._context)
