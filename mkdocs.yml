@@ -30,6 +30,9 @@ nav:
       - Run, stop and resume: runs.md
       - Choose an environment: environments.md
       - Train robots, Craftax and Jumanji: suites.md
+      - Go from a simulator to a deployed policy: deploying.md
+      - Learn from data: data.md
+      - Train several agents: agents.md
       - Sweep and search: sweeps.md
       - Make tables and plots: comparing.md
       - Use accelerators and several hosts: accelerators.md
@@ -51,7 +54,7 @@ nav:
       - REINFORCE: algorithms/reinforce.md
       - PQN: algorithms/pqn.md
       - DQN and Rainbow: algorithms/dqn.md
-      - SAC and TD3: algorithms/sac-td3.md
+      - SAC, TD3 and CrossQ: algorithms/sac-td3.md
       - The replay buffer: replay.md
       - Results: results.md
       - Benchmarks: benchmarks.md

@@ -1,19 +1,21 @@
 import csv
 import json
 import re
+import runpy
 import statistics
 from pathlib import Path
 
 import pytest
 from jupyter_client.manager import run_kernel
 
+from tests.agents.perfect import losing_lines
 from tests.helpers import clean_environment, python
 from tests.runs.folders import read_csv
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 # A random policy scores about 22 on CartPole, and the knapsack's best is 12. The robot's is 60.
 LEAST = {"own_environment": 12, "own_network": 60, "new_algorithm": 100, "sweep": 300}
-LEAST |= {"own_robot": 35}
+LEAST |= {"own_robot": 35, "reach_a_goal": -9}  # The fewest flips are 7.5, and failing costs 15.
 
 
 def score(printed):
@@ -22,7 +24,7 @@ def score(printed):
 
 def test_every_example_is_short_and_tested():
     lengths = {x.stem: len(x.read_text("utf-8").splitlines()) for x in EXAMPLES.glob("*.py")}
-    assert lengths.keys() == {*LEAST, "ppo_rnd", "q_learning"}
+    assert lengths.keys() == {*LEAST, "ppo_rnd", "q_learning", "tic_tac_toe"}
     assert max(lengths.values()) < 100
 
 
@@ -60,6 +62,15 @@ def test_q_learning_solves_cartpole(tmp_path):
     assert score(run("train", "q_learning", "--recurrent gru --total-steps 1e5", tmp_path)) > 60
     run("sweep", "q_learning", "--seeds 8", tmp_path)
     assert statistics.median(float(x["score"]) for x in swept(tmp_path)) >= 475
+
+
+@pytest.mark.slow
+@pytest.mark.optimized
+def test_self_play_never_loses_to_a_perfect_player(capsys):
+    example = runpy.run_path(str(EXAMPLES / "tic_tac_toe.py"), run_name="__main__")
+    assert losing_lines(example["policy"], example) == [0, 0]
+    assert losing_lines(example["early"], example)[1] > 0
+    assert int(re.search(r"^wins (\d+) of 200", capsys.readouterr().out)[1]) > 100
 
 
 @pytest.mark.slow

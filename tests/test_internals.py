@@ -148,3 +148,10 @@ def test_a_failed_trace_does_not_tell_a_check_from_work():
     for use in (lambda x: x > 0 or None, lambda x: 1 if x > 0 else 2):
         with pytest.raises(jax.errors.TracerBoolConversionError):
             jax.eval_shape(use, 1.0)
+
+
+def test_a_draw_is_a_jitted_function_with_its_name():
+    """By which an ONNX export turns it into an input."""
+    for name in ("normal", "gumbel", "uniform"):
+        (step,) = jax.make_jaxpr(getattr(jax.random, name))(jax.random.key(0)).eqns
+        assert step.params["name"] == f"_{name}"

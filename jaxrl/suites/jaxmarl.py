@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import sys
 import warnings
 from typing import Any
 
@@ -14,8 +15,14 @@ from jaxtyping import Array, PRNGKeyArray, PyTree
 from jaxrl import extend
 from jaxrl.core.errors import unknown
 from jaxrl.extend import ConfigError, TimeStep
+from jaxrl.suites.wrapping import swapped
 
-with contextlib.redirect_stdout(io.StringIO()):  # It lists the extras that it lacks.
+# It lists the extras that it lacks, and replaces a notebook's two streams with the process's.
+with (
+    contextlib.redirect_stdout(io.StringIO()) as _unread,
+    contextlib.redirect_stderr(sys.stderr),
+    swapped(sys, "__stdout__", _unread),
+):
     import jaxmarl
     from jaxmarl.environments import overcooked, smax
 

@@ -14,7 +14,7 @@ from jaxrl.cli import main
 from jaxrl.core.config.files import refuse_imports
 from jaxrl.envs.making import make_env
 from tests.agents import games
-from tests.helpers import KEY, ROOT
+from tests.helpers import KEY, ROOT, python
 
 TINY = {"num_envs": 4, "rollout_length": 8, "total_steps": 128, "hidden_sizes": (8,), "num_logs": 2}
 FLAGS = "--num-envs 4 --rollout-length 8 --total-steps 128 --hidden-sizes 8 --num-logs 2".split()  # noqa: SIM905
@@ -230,3 +230,15 @@ def test_smax_has_masks_deaths_and_a_state():
     spec = result.policy.policies["ally"].spec
     assert spec.has_action_mask and spec.observation["global_state"].shape == (72,)
     assert result.metrics["episode_length"][-1] < 100 and result.metrics["info/won"][-1] == 0
+
+
+@pytest.mark.slow
+def test_importing_jaxmarl_prints_nothing_and_keeps_a_notebooks_streams():
+    code = """
+import io, sys
+streams = sys.stdout, sys.stderr = io.StringIO(), io.StringIO()
+import jaxrl.suites.jaxmarl
+assert (sys.stdout, sys.stderr) == streams
+"""
+    done = python("-c", code)
+    assert (done.returncode, done.stdout) == (0, "")
