@@ -74,7 +74,7 @@ class _Joined:
             for name in set().union(*infos)
         }
         info |= dict(zip(self.spec.logged, returns, strict=True))
-        joint = (signals.reward.mean(), False, terminated, is_over, signals.score.mean())
+        joint = (signals.reward.mean(), False, terminated, is_over, signals.raw_reward.mean())
         return (state, returns, ~signals.last), TimeStep(observation, *joint, info=info)
 
     def _observation(self, state: PyTree, each: TimeSteps) -> tuple[PyTree, TimeStep]:

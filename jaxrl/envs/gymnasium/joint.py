@@ -1,7 +1,7 @@
 """PettingZoo environments, of which jaxrl makes as many as it needs."""
 
 import contextlib
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from functools import partial
 from typing import Any, Self
 
@@ -32,7 +32,7 @@ class PettingZooEnv(GymnasiumEnv):
         reading: Reading,
         shows_state: bool = False,
     ) -> None:
-        self._again: Callable[..., Self] = partial(type(self), build, options, num_workers, reading)
+        self._again: Any = partial(type(self), build, options, num_workers, reading)
         joined = partial(Joined, partial(build.func, *build.args), shows_state, **build.keywords)
         with contextlib.closing(built(joined)) as sample:
             super().__init__(joined, sample, dict(options), num_workers, reading)

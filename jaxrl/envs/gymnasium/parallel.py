@@ -139,7 +139,7 @@ def _stacked(count: int, space: Any) -> spaces.Box:
     ends = (0, 1) if kind == "b" else (-np.inf, np.inf)
     if kind in "iu":
         ends = np.iinfo(space.dtype).min, np.iinfo(space.dtype).max
-    return spaces.Box(*ends, (count, *space.shape), space.dtype)
+    return spaces.Box(ends[0], ends[1], (count, *space.shape), space.dtype)
 
 
 def _means(infos: Any) -> dict[str, Any]:

@@ -72,7 +72,9 @@ def algorithm_for(config: RunConfig, context: Context) -> Algorithm:
             own = state.others[team.name]._replace(params=state.params.policies[team.name])
             states[team.name], metrics[team.name] = x.learn(own, actor.rollout_of(team, rollout), k)
         params = state.params._replace(policies={name: x.params for name, x in states.items()})
-        params, pool = actor.opponents.step(params, state.pool) if state.pool else (params, None)
+        params, pool = (
+            actor.opponents.step(params, state.pool) if actor.opponents else (params, None)
+        )
         others = {name: x._replace(params=None) for name, x in states.items()}
         return State(params, others, pool), _merged(metrics)
 
@@ -102,7 +104,7 @@ class JointActor(Actor):
         self, params: JointParams, carry: Carry, timestep: TimeStep, key: PRNGKeyArray, step: Array
     ) -> tuple[Any, Carry, Extras]:
         keys, is_opponent = split_key(key, len(carry.was_away) + 1), carry.is_opponent
-        if self.opponents:
+        if self.opponents and is_opponent is not None:
             is_opponent = jnp.where(timestep.first, self.opponents.seats(keys[-1]), is_opponent)
         actions, carries, extras = [], {}, {}
         for team, actor in self._pairs:
