@@ -1,5 +1,6 @@
 import contextlib
 import threading
+import weakref
 
 import gymnasium
 import numpy as np
@@ -8,6 +9,7 @@ from gymnasium import spaces
 
 import jaxrl
 from jaxrl.core.spaces import Box, Discrete
+from jaxrl.envs.gymnasium.group import Group
 from jaxrl.envs.making import make_env
 from tests.helpers import KEY, assert_same, small
 from tests.hosted import Probe
@@ -96,3 +98,11 @@ def with_spaces(**replaced):
 def test_bad_environments_are_explained(env, fields, message):
     with pytest.raises(jaxrl.ConfigError, match=message):
         jaxrl.a2c.make_train(fields, env=env)
+
+
+def test_a_closed_environment_is_freed_without_waiting_for_the_collector():
+    group = Group(lambda: gymnasium.make("CartPole-v1"), 1)
+    inner = weakref.ref(group.envs[0].unwrapped)
+    group.close()
+    del group
+    assert inner() is None

@@ -92,6 +92,8 @@ class Group:
     def close(self) -> None:
         for env in self.envs:
             env.close()
+            if isinstance(vars(env.unwrapped).get("step"), _Noting):  # a cycle, which holds memory
+                del vars(env.unwrapped)["step"]
 
     def _set(self, index: int, options: dict[str, Any]) -> None:
         for name, value in options.items():
