@@ -114,12 +114,13 @@ MAZE = GOALS | {
 }
 SB3_GOALS = Entrant("sb3", "sb3_hindsight", "sb3")
 ZOO = (Entrant("jaxrl", "host", variant="zoo"), Entrant("sb3", "sb3_zoo", "sb3"))
+RAW = {"normalize_observations": False}
 CROWDS = tuple(Entrant(f"{n} agents", "crowd", variant=str(n)) for n in (3, 30))
 
 
 def to_goals(preset: str, steps: int, changes: dict[str, Any], every: int) -> Case:
     """The time until 90% of the goals are reached, with the same settings."""
-    goal = {"score": 0.9, "every": every}
+    goal = {"score": 0.9, "every": every, "most_seconds": 600}
     entrants = (
         Entrant("jaxrl", "hindsight", changes=goal),
         SB3_GOALS._replace(changes=goal),
@@ -167,11 +168,11 @@ SUITES = {
         "hindsight-maze": to_goals("sac/pendulum", 30_000, MAZE, 2000),
     },
     "agents": {
-        "ippo": Case("ppo/simple_spread", 512_000, NESTED),
+        "ippo": Case("ppo/simple_spread", 307_200, NESTED, RAW),
         "ippo-zoo": Case(
-            "ppo/simple_spread", 16_384, ZOO, {"env": "pettingzoo:mpe2.simple_spread_v4"}
+            "ppo/simple_spread", 8192, ZOO, RAW | {"env": "pettingzoo:mpe2.simple_spread_v4"}
         ),
-        "crowd": Case("ppo/simple_spread", 1_920_000, CROWDS, {"num_envs": 240}),
+        "crowd": Case("ppo/simple_spread", 768_000, CROWDS, {"num_envs": 240}),
     },
     "suites": {
         "brax": Case("ppo/brax", 102_400, BRAX, FEWER),

@@ -91,6 +91,9 @@ def main() -> None:
     for checkpoint in args.checkpoints:
         teacher = jaxrl.load_policy(args.teacher, checkpoint=checkpoint)
         episodes = jaxrl.collect(teacher, env, jax.random.key(0))
+        if checkpoint == args.checkpoints[0]:
+            untrained = jaxrl.bc.Config(total_steps=1, learning_rate=0.0)
+            report("untrained", [untrained], env, episodes, 1, num_episodes=32)
         own = jaxrl.evaluate(teacher, env, jax.random.key(2**31), num_episodes=32).returns.mean()
         report(
             f"a teacher that scores {own:.1f}", configs, env, episodes, args.seeds, num_episodes=32

@@ -62,7 +62,7 @@ class TicTacToe(extend.MultiEnv):
 CONFIG = jaxrl.ppo.Config(
     env_options={"random_start": 0.7},
     opponent_pool=8,
-    total_steps=1_000_000,
+    total_steps=500_000,
     num_envs=128,
     rollout_length=16,
     num_epochs=2,

@@ -9,10 +9,11 @@ from typing import NoReturn
 from common import finish, peak_mib, read_job
 
 EPISODES, GOALS = 20, 50  # in an evaluation, without hindsight and with
-OWN = ("score", "every", "folder", "started_at")  # among the settings
-MOST_SECONDS = 180
+OWN = ("score", "every", "most_seconds", "folder", "started_at")  # among the settings
+
 
 settings, (seed,) = read_job(assumed={})
+MOST_SECONDS = settings.get("most_seconds", 180)
 _start, _steps, _score = settings["started_at"], 0, float("nan")
 
 
