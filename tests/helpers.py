@@ -24,6 +24,8 @@ from jaxrl.training.setup import make_envs, make_runner
 ROOT = Path(__file__).parents[1]
 STORED = ROOT / "tests/runs/stored"
 KEY = jax.random.key(0)
+ONE_STEP = {"observations": [[0.0], [1.0]], "actions": [[0.5]], "rewards": [1.0]}
+ONE_STEP |= {"terminations": [True], "truncations": [False]}
 # For comparing with a formula of the raw observations and rewards.
 RAW = {"normalize_observations": False, "normalize_returns": False}
 
@@ -205,6 +207,14 @@ def small(algorithm, updates=4, **changes):
     return algorithm.Config(**fields)._inheriting()  # Some networks have no use for its sizes.
 
 
+def floats_of(config):
+    """The float settings that `train` takes, and that act with one agent and no dataset."""
+    idle = {"stop_at_return", "opponent_share", "demonstrations"}
+    idle |= {"adam_beta1"} if config.optimizer == "rmsprop" else set()
+    found = dataclasses.asdict(config).items()
+    return {name: x for name, x in found if isinstance(x, float) and name not in idle}
+
+
 def full_batch(config):
     """One gradient step per update, on all rows."""
     if hasattr(config, "num_minibatches"):
@@ -213,6 +223,8 @@ def full_batch(config):
 
 
 def runner_of(config, env=None, **others):
+    if config.is_offline and not config.dataset:
+        others = {"dataset": [ONE_STEP]} | others
     own = UserObjects(env, **others)
     return make_runner(config, make_envs(config, own), own)
 

@@ -155,7 +155,7 @@ class Buffer:
         """
         if stored.tree is None:
             return stored
-        errors = masked(jnp.abs(errors), batch.valid)
+        errors = jnp.where(batch.valid, jnp.abs(errors), 0)
         mean = errors.sum(0) / jnp.maximum(batch.valid.sum(0), 1)
         error = 0.9 * errors.max(0) + 0.1 * mean if self.sequence_length else errors[0]
         env, row, is_new = batch.env[0], batch.row[0], batch.valid[0] & jnp.isfinite(error)

@@ -28,6 +28,8 @@ def refuse_inert(
         reasons = _given_network(reasons, config, getattr(actor, "network", None))
     if "recurrent" not in varied and not actor.recurrent and isinstance(config, ReplayConfig):
         reasons |= dict.fromkeys(("sequence_length", "burn_in"), "the network has no memory")
+    if isinstance(config, ReplayConfig) and not (config.dataset or "dataset" in {*own, *varied}):
+        reasons["demonstrations"] = "there is no dataset"
     if not isinstance(actor, JointActor):
         reasons |= dict.fromkeys(with_role(type(config), Role.OF_AGENTS), "env has one agent")
     elif not config.opponent_pool and "opponent_pool" not in varied:

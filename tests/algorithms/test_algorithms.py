@@ -20,6 +20,7 @@ from tests.helpers import (
     assert_close,
     assert_same,
     collect,
+    floats_of,
     member,
     only,
     paired,
@@ -209,8 +210,7 @@ def test_large_observations_take_two_passes_to_the_same_update(monkeypatch):
 def test_every_float_setting_can_be_traced(algorithm):
     clipped = {"value_clip_range": 0.2} if algorithm is jaxrl.ppo else {}
     config = small(algorithm, **NORMALISED | clipped)
-    floats = [name for name, x in dataclasses.asdict(config).items() if isinstance(x, float)]
-    floats.remove("stop_at_return")
+    floats = floats_of(config)
     changes = {name: getattr(config, name) / 100 or 0.5 for name in floats}
     train = jax.jit(algorithm.make_train(config))
     before = {name: getattr(config, name) for name in floats}

@@ -63,7 +63,8 @@ ONLY_TRACED = {
     *("ppo/seaquest", "ppo/cartpole_accelerator", "ppo/breakout_accelerator"),
     *("ppo/procgen_easy", "ppo/procgen_hard", "ppo/procgen_hard_generalization"),
     *("ppo/procgen_easy_generalization", "impala/seaquest_attention"),
-    *(name for name in presets() if name[:3] in ("pqn", "dqn", "sac", "td3")),
+    *(name for name in presets() if name[:3] in ("pqn", "dqn", "sac", "td3", "iql")),
+    *("ppo/simple_spread", "ppo/overcooked", "ppo/smax", "crossq/mujoco"),
 } - {"amigo/keycorridor_s3r3", "dqn/rainbow_atari", "pqn/minatar", "sac/mujoco_accelerator"}
 # Only loaded. `tests/suites` trains on each suite, and the robot would have to be downloaded.
 OF_SUITES = {"ppo/playground_go1", "ppo/craftax"}
@@ -78,7 +79,8 @@ def test_every_preset_loads_and_trains_for_an_update(preset, tmp_path):
     if preset in OF_SUITES:
         return
     if preset in ONLY_TRACED:
-        fewer = {"num_envs": 8} | ({"buffer_size": 10**5} if hasattr(config, "buffer_size") else {})
+        fewer = {} if config.is_offline else {"num_envs": 8}
+        fewer |= {"buffer_size": 10**5} if hasattr(config, "buffer_size") else {}
         state = jax.eval_shape(runner_of(jaxrl.load_config(config, **fewer)).init, KEY)
         assert "loss" in state.summary.means.names
         return

@@ -32,6 +32,12 @@ class WithHeads(nn.Module):
         return policy, nn.Dense(1)(x)
 
 
+class Shaky(nn.Module):
+    @nn.compact
+    def __call__(self, x):
+        return x * jax.random.bernoulli(self.make_rng("dropout"), shape=x.shape)
+
+
 class Accumulator(Network):
     """Remembers the sum of the episode's observations."""
 
@@ -62,7 +68,8 @@ class Accumulator(Network):
 )
 def test_an_own_network_and_optimizer_learn_under_vmap(network, changes, env, target):
     config = small(jaxrl.ppo, 150, num_envs=16, **changes)
-    train = jaxrl.ppo.make_train(config, env=env, network=network, optimizer=optax.adamw(0.005))
+    optimizer = optax.adamw(optax.linear_schedule(0.005, 0, config.num_gradient_steps))
+    train = jaxrl.ppo.make_train(config, env=env, network=network, optimizer=optimizer)
     policies = jax.vmap(train)(jax.random.split(KEY, 2)).policy
     scores = jax.vmap(lambda policy: jaxrl.evaluate(policy, env, KEY, greedy=True))(policies)
     assert (scores.returns.mean(1) > target).all()
@@ -119,7 +126,7 @@ def test_a_policy_carries_its_normaliser_and_passes_through_jit():
         ({}, {"network": Torso}, "must be an instance"),
         ({}, {"network": WithHeads(3)}, "Categorical over A = 2.*resize its heads"),
         ({}, {"network": WithHeads(gaussian=True)}, "must give a Categorical"),
-        ({}, {"network": nn.Dropout(0.5, deterministic=False)}, "an argument `train`"),
+        ({}, {"network": Shaky()}, "an argument `train`"),
         ({}, {"network": nn.Conv(1, (3, 3, 3))}, "network fails on a batch"),
         ({"recurrent": "gru"}, {"network": WithHeads()}, "has its own heads"),
         ({}, {"optimizer": optax.adam}, "must be an Optax transformation"),

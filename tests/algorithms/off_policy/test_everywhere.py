@@ -20,6 +20,7 @@ from tests.helpers import (
     OnHost,
     assert_close,
     assert_same,
+    floats_of,
     member,
     runner_of,
     untimed,
@@ -127,8 +128,7 @@ def test_the_host_runner_and_the_accelerators_forms_learn_the_same(variant, forc
 @pytest.mark.parametrize("variant", ["pqn", "rainbow", "fast-sac", "td3"])
 def test_every_float_setting_is_mapped_over_and_acts(variant):
     config = tiny(variant)
-    floats = {k: x for k, x in dataclasses.asdict(config).items() if isinstance(x, float)}
-    floats = {k: x for k, x in floats.items() if k not in ("stop_at_return", "return_gamma")}
+    floats = {k: x for k, x in floats_of(config).items() if k != "return_gamma"}
     changes = {name: min(x, 1) / 100 or 0.5 for name, x in floats.items()}
     changes |= {"target_entropy": 5.0} if "sac" in variant else {}
     changes |= {"exploration_share": 1.0} if "exploration_share" in floats else {}
@@ -138,6 +138,9 @@ def test_every_float_setting_is_mapped_over_and_acts(variant):
         for k, x in floats.items()
     }
     train = make_train(config)
+    if variant != "pqn":
+        with pytest.raises(jaxrl.ConfigError, match="there is no dataset"):
+            train(KEY, demonstrations=0.5)
     mapped = jax.vmap(lambda values: train(KEY, **values).state.learner)(columns)
     assert_close(member(mapped, 0), train(KEY).state.learner, 1e-3)
     flat = np.hstack([x.reshape(len(x), -1) for x in jax.tree.leaves(mapped)])
@@ -222,7 +225,7 @@ UNBOUNDED = toy(action_space=spaces.Box(-np.inf, 1, (2,)))
         ("dqn", {"batch_size": 33, "num_devices": 2}, "does not divide.*such as 34"),
         ("dqn", {"num_atoms": 5, "value_range": [3, 1]}, "put the lesser end first"),
         ("sac", {"log_std_range": [2, -5]}, "put the lesser end first"),
-        ("dqn", {"recurrent": "lstm"}, "unknown dqn setting 'recurrent'"),
+        ("dqn", {"burn_in": 3}, "the network has no memory"),
     ],
 )
 def test_bad_input_is_refused_before_compiling(name, fields, message, compiles):

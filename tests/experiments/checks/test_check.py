@@ -5,6 +5,7 @@ import re
 import socket
 
 import jax
+import numpy as np
 import pytest
 
 import jaxrl
@@ -13,12 +14,16 @@ from jaxrl.core.config.files import presets
 from jaxrl.core.registry import ALGORITHMS
 from jaxrl.experiments.checks import checking, hlo, traces
 from jaxrl.experiments.checks.targets import TARGETS
+from jaxrl.training.data import minari_use
 from jaxrl.training.runners.playing import ROLLOUT_SCOPE
-from tests.helpers import KEY, small
+from tests.helpers import KEY, ONE_STEP, runner_of, small
 
 COMPILED = [name for name in presets() if not jaxrl.load_config(name).env.startswith("envpool:")]
 # A replay preset of a few environments is for one device.
 PIXELS = [x for x in presets() if x not in COMPILED and x[:3] not in ("dqn", "sac", "td3")]
+OFFLINE = ("bc", "iql", "td3_bc")
+PLAYING = [name for name in ALGORITHMS.built_in if name not in OFFLINE]
+COMPILED.remove("iql/maze")  # which plays nothing
 
 
 @pytest.fixture
@@ -57,19 +62,19 @@ def test_no_compiled_preset_goes_to_the_host_within_a_rollout(check, preset):
 @pytest.mark.parametrize(
     ("name", "runner", "target"),
     [
-        *((name, "compiled", "v5e-256") for name in ALGORITHMS.built_in),
-        *((name, "host", "h100-8") for name in ALGORITHMS.built_in),
+        *((name, "compiled", "v5e-256") for name in PLAYING),
+        *((name, "host", "h100-8") for name in PLAYING),
         *((name, "host", "v5e-256") for name in ("ppo", "reinforce", "dqn")),
     ],
 )
 def test_every_algorithm_lowers_for_both_platforms(check, name, runner, target, tmp_path):
-    task = "Pendulum-v1" if name in ("sac", "td3") else "CartPole-v1"
+    task = "Pendulum-v1" if name in ("sac", "td3", "crossq") else "CartPole-v1"
     env = {"compiled": task, "host": f"gymnasium:{task}"}[runner]
     if name == "amigo":
         env = {"compiled": "grid:Empty-5x5", "host": "minigrid:Empty-5x5"}[runner]
-    preset = {"amigo": "amigo/quick", "dqn": "dqn/rainbow_cartpole"}.get(name)
+    preset = {"amigo": "amigo/quick", "dqn": "dqn/rainbow_cartpole", "crossq": "crossq"}.get(name)
     preset = preset or f"{name}/{task[:-3].lower()}"
-    flags = "--batch-size 1024" if name in ("dqn", "sac", "td3") else "--recurrent gru"
+    flags = "--batch-size 1024" if name in ("dqn", "sac", "td3", "crossq") else "--recurrent gru"
     flags += " --num-minibatches 4" * (name == "pqn")
     flags += f" --env {env} --num-envs 1024 --test-env same --dump {tmp_path / 'x'}"
     report = check(f"{preset} --target {target} --json {flags}")
@@ -78,6 +83,17 @@ def test_every_algorithm_lowers_for_both_platforms(check, name, runner, target, 
     text = (tmp_path / "x").read_text()
     assert re.search(rf"num_partitions ?= ?{TARGETS[target].num_devices}\b", text)
     assert text.count("// The program of each") == 1 + (runner == "host")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", OFFLINE)
+def test_an_offline_algorithm_lowers_for_a_pod(check, name, tmp_path, monkeypatch):
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))
+    episode = {part: np.array(x) for part, x in ONE_STEP.items()}
+    episode |= {part: np.float32(episode[part]) for part in ("observations", "actions")}
+    minari_use.save("one/step-v0", [episode], runner_of(jaxrl.bc.Config()).context.spec)
+    report = check(f"{name} --dataset minari:one/step-v0 --target v5e-256 --batch-size 1024 --json")
+    assert report["bytes_exchanged"] > 0
 
 
 def test_the_exchange_is_a_gradient_for_each_step(check):
