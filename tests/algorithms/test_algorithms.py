@@ -26,6 +26,7 @@ from tests.helpers import (
     paired,
     runner_of,
     small,
+    trained,
 )
 
 pytestmark = pytest.mark.slow
@@ -246,7 +247,7 @@ def test_step_is_right_past_two_to_the_31(algorithm, last_step):
 
     step, diverged_at = finish(KEY)
     assert (int(step), int(diverged_at)) == (last_step, 0)
-    assert jax.eval_shape(runner.train, KEY).metrics["step"].dtype == step.dtype
+    assert jax.eval_shape(lambda: trained(runner)).metrics["step"].dtype == step.dtype
 
 
 def test_64_bit_mode_counts_in_int64_and_learns_in_float32(algorithm):
