@@ -50,4 +50,4 @@ CONFIG = jaxrl.dqn.Config(
 if __name__ == "__main__":
     policy = jaxrl.dqn.make_train(CONFIG, env=Bits())(jax.random.key(0)).policy
     scores = jaxrl.evaluate(policy, Bits(), jax.random.key(1), log_info=["success"])
-    print(f"return {scores.returns.mean():.2f}, success {scores.info['success'].mean():.2f}")
+    print(f"return {scores.returns.mean():.2f} and success {scores.info['success'].mean():.2f}")

@@ -27,7 +27,8 @@ def test_options_apply():
 
 def test_scoring_again_does_not_compile_again(compiles):
     policy = untrained("CartPole-v1")
-    a, b, c = (jaxrl.evaluate(policy, "CartPole-v1", jax.random.key(seed)) for seed in (0, 0, 1))
+    keys = map(jax.random.key, (0, 0, 1))  # No other test has compiled this number of episodes.
+    a, b, c = (jaxrl.evaluate(policy, "CartPole-v1", key, num_episodes=43) for key in keys)
     assert_same(a, b)
     assert (a.returns != c.returns).any()
     assert compiles.count("jit(_play)") == 1

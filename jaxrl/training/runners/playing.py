@@ -62,7 +62,7 @@ class StandIn:
     logged: tuple[str, ...] = ()
     scored: Any = None  # the environment that an offline run is evaluated on, if it has one
     dataset: Any = None
-    draws_ahead = False
+    draws_ahead = may_wait = False
 
     def reset(self, keys: Array) -> tuple[None, TimeStep]:
         zero, no = jnp.zeros(len(keys), jnp.float32), jnp.zeros(len(keys), bool)
