@@ -250,8 +250,13 @@ def _blank_arguments(network: Network, spec: Spec, steps: int, envs: int) -> tup
 
 def _trace(module: nn.Module, spec: Spec, arguments: Any) -> Any:
     """The shapes that `module` returns, found without compiling."""
+
+    def acting() -> Any:
+        weights = modes.init(module, jax.random.key(0), *arguments())[1]
+        return modes.apply(module, weights, *arguments(), now=None)
+
     try:
-        return jax.eval_shape(lambda: modes.init(module, jax.random.key(0), *arguments())[0])
+        return jax.eval_shape(acting)
     except ConfigError:
         raise
     except Exception as error:
