@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, Self
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, PyTree
+from jaxtyping import PyTree
 
 from jaxrl.core.errors import ConfigError
 from jaxrl.core.records import TimeStep
@@ -112,12 +112,8 @@ class Team(NamedTuple):
         if AGENT in self.added:
             more[AGENT] = jnp.arange(count, dtype=jnp.int32)
         if STATE in self.added and "state" in observation:
-            more[STATE] = jnp.broadcast_to(observation["state"], (count, *self.state_shape))
+            more[STATE] = jnp.broadcast_to(observation["state"], (count, len(observation["state"])))
         return self.joined(own, more)
-
-    @property
-    def state_shape(self) -> tuple[int, ...]:
-        return self.spec.observation[STATE].shape
 
     def joined(self, own: PyTree, more: dict[str, Any]) -> PyTree:
         if not self.added:
@@ -153,13 +149,6 @@ def by_kind(teams: Sequence[Team], arrays: Sequence[PyTree]) -> tuple[PyTree, ..
     pairs = list(zip(teams, arrays, strict=True))
     each = ([x for team, x in pairs if team.kind == kind] for kind in range(teams[-1].kind + 1))
     return tuple(jax.tree.map(lambda *x: jnp.concatenate(x), *parts) for parts in each)
-
-
-def agents_where(which: Array, one: PyTree, other: PyTree) -> PyTree:
-    def pick(x: Array, y: Array) -> Array:
-        return jnp.where(which.reshape(-1, *[1] * (x.ndim - 1)), x, y)
-
-    return jax.tree.map(pick, one, other)
 
 
 def _name(agents: Sequence[str], taken: list[str]) -> str:

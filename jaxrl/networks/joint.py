@@ -9,9 +9,10 @@ import numpy as np
 from flax import struct
 from jaxtyping import Array, PRNGKeyArray, PyTree
 
-from jaxrl.core.agents import AGENT, Team, agents_where, by_kind, signals_of
+from jaxrl.core.agents import AGENT, Team, by_kind, signals_of
 from jaxrl.core.errors import ConfigError
 from jaxrl.networks.policy import Policy
+from jaxrl.ops.kernels.sparse import select
 from jaxrl.ops.kernels.threefry import split_key
 
 
@@ -99,7 +100,7 @@ class JointPolicy(Policy):
             action, memory = respond(
                 team.view(observation), carry[team.name], keys[own], greedy, now.reward[own]
             )
-            after[team.name] = agents_where(now.last[own], blank[team.name], memory)
+            after[team.name] = select(now.last[own], blank[team.name], memory)
             actions.append(action)
         return by_kind(self.teams, actions), after
 
@@ -122,4 +123,4 @@ class Duel(Policy):
         )
         ends = np.cumsum([len(x.agents) for x in spec.kinds])[:-1]
         is_first = np.split(~spec.second_side("a match"), ends)
-        return tuple(map(agents_where, is_first, *actions)), after
+        return tuple(map(select, is_first, *actions)), after

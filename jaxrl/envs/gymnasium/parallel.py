@@ -45,11 +45,11 @@ class Joined(gymnasium.Env):
         kinds = kinds_of(self.seen, self.done)
         self._kinds = [(x, leaves_of(self.seen[x[0]]), leaves_of(self.done[x[0]])) for x in kinds]
         self._rows = {agent: i for i, agent in enumerate(a for kind in kinds for a in kind)}
-        self._like = [(len(x), space) for x, seen, _ in self._kinds for _, space in seen]
+        seen_parts = [(len(x), space) for x, seen, _ in self._kinds for _, space in seen]
         self.state_size = _state_size(env) if shows_state else 0
         others = [(len(self._rows), 3), *[(self.state_size,)] * bool(self.state_size)]
         self.observation_space = spaces.Tuple(
-            [*(_stacked(*x) for x in self._like), *(spaces.Box(-np.inf, np.inf, x) for x in others)]
+            [*(_stacked(*x) for x in seen_parts), *(spaces.Box(-np.inf, np.inf, x) for x in others)]
         )
         self.action_space = spaces.Tuple(
             [_stacked(len(x), space) for x, _, done in self._kinds for _, space in done]

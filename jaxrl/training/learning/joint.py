@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, PRNGKeyArray, PyTree
 
-from jaxrl.core.agents import JointSpec, Team, agents_where, by_kind, signals_of, teams_of
+from jaxrl.core.agents import JointSpec, Team, by_kind, signals_of, teams_of
 from jaxrl.core.config.run import RunConfig
 from jaxrl.core.config.tracing import with_traced
 from jaxrl.core.errors import ConfigError
@@ -23,6 +23,7 @@ from jaxrl.networks.actor_critic import ActorCritic, FeedForward
 from jaxrl.networks.attention import Attention
 from jaxrl.networks.joint import JointParams, JointPolicy
 from jaxrl.networks.policy import encode
+from jaxrl.ops.kernels.sparse import select
 from jaxrl.ops.kernels.threefry import split_key
 from jaxrl.training.learning.actors import Actor
 from jaxrl.training.learning.algorithm import Algorithm, build_algorithm
@@ -51,10 +52,9 @@ def algorithm_for(config: RunConfig, context: Context) -> Algorithm:
     """For an environment with any number of agents."""
     if not isinstance(spec := context.spec, JointSpec):
         return build_algorithm(config, context)
-    size = 0
-    if config.central_critic:
-        blank = jax.eval_shape(lambda: _all_seen(spec, spec.blank_observation()["seen"]))
-        size = spec.state_size or blank.size
+    size = spec.state_size if config.central_critic else 0
+    if config.central_critic and not size:
+        size = jax.eval_shape(lambda: _all_seen(spec, spec.blank_observation()["seen"])).size
     teams = teams_of(spec, shared=config.share_policy, state_size=size)
     each = [_of_team(config, context, team) for team in teams]
     actor = JointActor(config, spec, teams, [x.actor for x in each])
@@ -115,7 +115,7 @@ class JointActor(Actor):
             given = carry.teams[team.name], now, keys[team.in_all], step * len(team.agents)
             done = act(params.policies[team.name], *given)
             if is_opponent is not None:
-                done = agents_where(is_opponent, act(params.opponent, *given), done)
+                done = select(is_opponent, act(params.opponent, *given), done)
             action, carries[team.name], extras[team.name] = done
             actions.append(action)
         away = signals_of(timestep.observation).last
