@@ -14,6 +14,7 @@ from jaxrl.core.readings import Reading
 from jaxrl.core.records import TimeStep
 from jaxrl.core.spaces import Box, Nested, Spec
 from jaxrl.envs.batched import Batched
+from jaxrl.envs.gymnax import seaquest
 from jaxrl.envs.gymnax.spaces import action_space_of, observation_space_of, plain
 from jaxrl.envs.moving import numbers_of, with_attributes
 
@@ -59,7 +60,8 @@ class OneGymnax:
     def step(self, state: PyTree, action: Array, key: PRNGKeyArray) -> tuple[PyTree, TimeStep]:
         arguments = (key, state, action, self.params)
         if self._is_plain:
-            observation, state, reward, terminated, info = self.env.step_env(*arguments)
+            game = seaquest if seaquest.has_own_pace(self.env, self.params) else self.env
+            observation, state, reward, terminated, info = game.step_env(*arguments)
             truncated = self.env.is_truncated(state, self.params)
         else:
             _, state, reward, terminated, truncated, info = self.env.step(*arguments)
