@@ -1,7 +1,7 @@
 """A convolutional LSTM with 3x3 kernels (Shi et al., 2015), without peepholes.
 
-On a CPU, wide ones use Winograd's F(4x4, 3x3) (Lavin and Gray, 2016), which takes a quarter of the
-multiplications and rounds to about 1e-5.
+On a CPU they are native layers. Those that are too wide for that still use Winograd's F(4x4, 3x3)
+(Lavin and Gray, 2016), which takes a quarter of the multiplications and rounds to about 1e-5.
 """
 
 from collections.abc import Callable
@@ -14,12 +14,14 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Float
 
+from jaxrl.ops.kernels.convolution import convolve, is_native
 from jaxrl.ops.kernels.forms import by_platform
-from jaxrl.ops.kernels.images import by_products, by_xla
+from jaxrl.ops.kernels.images import Layer, by_products, by_xla
 
 State = tuple[Float[Array, "B H W C"], Float[Array, "B H W C"]]  # cell and output
 Convolution = Callable[[Array], Callable[[Array], Array]]  # from a kernel
 
+_LAYER = Layer(1, "SAME")
 _LEAST_CHANNELS = 64  # With fewer, the transforms cost more than they save.
 
 # From polynomials at 0, 1, -1, 2, -2 and infinity.
@@ -43,11 +45,15 @@ def conv_lstm(
 ) -> tuple[State, Float[Array, "T B H W C"]]:
     """The `G = 4 C` gates are input, forget, candidate and output. `first` forgets the state."""
 
-    def unroll(form: Convolution) -> tuple[State, Array]:
+    def unroll(form: Convolution, recur: Any = _recur) -> tuple[State, Array]:
         gates = form(input_kernel)(x.reshape(-1, *x.shape[2:])) + bias
-        return _recur(form, hidden_kernel, first, state, gates.reshape(*x.shape[:-1], -1))
+        return recur(form, hidden_kernel, first, state, gates.reshape(*x.shape[:-1], -1))
 
-    return by_platform(partial(unroll, _plain), cpu=partial(unroll, _for_cpu))
+    if is_native(_LAYER, state[1], hidden_kernel):
+        cpu = partial(unroll, _native, _scan)  # Each step gives the kernel's gradient anyway.
+    else:
+        cpu = partial(unroll, _for_cpu)
+    return by_platform(partial(unroll, _plain), cpu=cpu)
 
 
 def _scan(form: Convolution, kernel: Array, first: Array, state: State, gates: Array) -> Any:
@@ -88,6 +94,10 @@ def _forgotten(images: Array, first: Array) -> Array:
 
 def _plain(kernel: Array) -> Callable[[Array], Array]:
     return lambda x: by_xla(x, kernel, 1, "SAME")
+
+
+def _native(kernel: Array) -> Callable[[Array], Array]:
+    return lambda x: convolve(_LAYER, x, kernel, jnp.zeros_like(kernel[0, 0, 0]))
 
 
 def _for_cpu(kernel: Array) -> Callable[[Array], Array]:

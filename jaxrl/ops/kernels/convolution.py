@@ -1,7 +1,5 @@
 """A convolutional or dense layer, in the fastest form that the device and shapes allow."""
 
-from functools import partial
-
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
@@ -10,6 +8,7 @@ from jaxrl.ops.kernels.forms import by_platform, forced, is_for_cpu
 from jaxrl.ops.kernels.images import Layer
 from jaxrl.ops.kernels.native import building, primitives
 
+_HALF_VECTOR = 8  # Computing so many outputs twice is faster than XLA's computing them once.
 _LEAST_BITS = 128  # With fewer, the gain is not worth needing a compiler.
 
 
@@ -19,8 +18,14 @@ def convolve(
     kernel: Float[Array, "KH KW C O"],
     bias: Float[Array, "O"],
 ) -> Float[Array, "N h w O"]:
-    is_native = primitives.suits(layer, x, kernel) and has_native_form()
-    cpu = partial(primitives.apply, layer) if is_native else layer.by_products
+    def native(x: Array, kernel: Array, bias: Array) -> Array:
+        return primitives.apply(layer, x, widened(kernel), widened(bias))[..., : len(bias)]
+
+    def widened(x: Array) -> Array:
+        return jnp.concatenate([x, x], -1) if len(bias) == _HALF_VECTOR else x
+
+    suits = is_native(layer, x, jax.eval_shape(widened, kernel))
+    cpu = native if suits else layer.by_products
     return by_platform(layer.by_xla, x, kernel, bias, cpu=cpu)
 
 
@@ -37,13 +42,13 @@ def dense(x: Array, weight: Float[Array, "O I"], bias: Float[Array, "O"]) -> Flo
         return primitives.apply(layer, *as_images(x, weight), bias).reshape(*x.shape[:-1], -1)
 
     layer, is_bits = Layer(1, "VALID"), x.dtype == bool and x.shape[-1] >= _LEAST_BITS
-    if (
-        is_bits
-        and primitives.suits(layer, *jax.eval_shape(as_images, x, weight))
-        and has_native_form()
-    ):
+    if is_bits and is_native(layer, *jax.eval_shape(as_images, x, weight)):
         return by_platform(plain, x, weight, bias, cpu=adding)
     return plain(x, weight, bias)
+
+
+def is_native(layer: Layer, x: Array, kernel: Array) -> bool:
+    return primitives.suits(layer, x, kernel) and has_native_form()
 
 
 def has_native_form() -> bool:
