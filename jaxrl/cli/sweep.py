@@ -9,6 +9,8 @@ from jaxrl.cli.flags import default_folder, parse_config, parse_lists, parse_opt
 from jaxrl.cli.parsing import Parser, after_imports
 from jaxrl.core.criteria import RETURN
 from jaxrl.core.errors import DivergedError
+from jaxrl.experiments.plots.figures import figure_file
+from jaxrl.experiments.plots.plotting import plot
 from jaxrl.experiments.sweeps import sweeping
 from jaxrl.experiments.sweeps.grid import Base, expand
 
@@ -20,6 +22,7 @@ def main(argv: list[str]) -> None:
     for words in [[source, *rest] for source in sources] or [rest]:
         config, flags = parse_config(_parser(), words)
         bases.append(Base(config, frozenset(vars(flags)), flags.config if sources[1:] else ""))
+    figure = flags.plot and figure_file(flags.plot)
     vary = parse_lists("--vary", flags.vary, "NAME=A,B,C")
     variants = [
         {name.replace("-", "_"): x for name, x in parse_options("--variant", words).items()}
@@ -41,6 +44,9 @@ def main(argv: list[str]) -> None:
     print(f"{found}\nsaved in {folder}")
     if all(member.diverged_at for member in found.members):
         raise DivergedError(found.members[0].diverged_at or 0)
+    if figure:
+        plot(folder, figure)
+        print(f"drawn in {figure}")
 
 
 def _parser() -> Parser:
@@ -57,4 +63,5 @@ def _parser() -> Parser:
     add("--rank-by", default=RETURN, metavar="[min:]METRIC", help=f"[{RETURN}]")
     add("--eval-every-steps", type=float, metavar="N", help="score during training too [never]")
     add("--eval-episodes", type=int, default=100, metavar="N", help="to rank by [100]")
+    add("--plot", metavar="FILE", help="then draw the curves, as `jaxrl plot` does")
     return parser

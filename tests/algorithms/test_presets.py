@@ -62,7 +62,7 @@ ONLY_TRACED = {
     *("ppo/acrobot", "ppo/mountaincar", "ppo/asterix", "ppo/freeway", "ppo/space_invaders"),
     *("ppo/seaquest", "ppo/cartpole_accelerator", "ppo/breakout_accelerator"),
     *("ppo/procgen_easy", "ppo/procgen_hard", "ppo/procgen_hard_generalization"),
-    *("ppo/procgen_easy_generalization", "impala/seaquest_attention"),
+    *("ppo/procgen_easy_generalization", "impala/seaquest_attention", "ppo/seaquest_attention"),
     *(name for name in presets() if name[:3] in ("pqn", "dqn", "sac", "td3", "iql")),
     *("ppo/simple_spread", "ppo/overcooked", "ppo/smax", "crossq/mujoco"),
 } - {"amigo/keycorridor_s3r3", "dqn/rainbow_atari", "pqn/minatar", "sac/mujoco_accelerator"}
@@ -156,8 +156,8 @@ def test_procgen_has_the_published_settings(preset, steps, num_envs, levels):
     ("preset", "steps"),
     [
         *((f"{name}_published", 30e6) for name in ("keycorridor_s3r3", "obstructed_1dl")),
-        *((f"keycorridor_{size}", 600e6) for size in ("s4r3", "s5r3")),
-        *((f"obstructed_{size}", 600e6) for size in ("2dlhb", "1q")),
+        *((f"keycorridor_{size}_published", 600e6) for size in ("s4r3", "s5r3")),
+        *((f"obstructed_{size}_published", 600e6) for size in ("2dlhb", "1q")),
     ],
 )
 def test_amigo_has_the_published_settings(preset, steps):

@@ -118,7 +118,10 @@ def test_from_two_configs_to_a_table(tmp_path, capsys):
     for algorithm in (jaxrl.a2c, jaxrl.impala):
         (tmp_path / f"{algorithm.Config.algorithm}.toml").write_text(to_toml(small(algorithm)))
     sources, runs = f"{tmp_path}/a2c.toml {tmp_path}/impala.toml", tmp_path / "runs"
-    run(f"sweep {sources} --seeds 2 --variant gamma=0.9 --eval-episodes 3 --run-dir {runs}")
+    line = f"sweep {sources} --seeds 2 --variant gamma=0.9 --eval-episodes 3 --run-dir {runs}"
+    assert main(f"{line} --plot {tmp_path}/both.doc".split()) and not runs.exists()
+    run(f"{line} --plot {tmp_path}/both.svg")
+    assert "impala" in (tmp_path / "both.svg").read_text()
     first = scores()
     assert len(first) == 4 and "impala" in run(f"eval {runs} --num-episodes 3 --save")
     assert scores() == first
