@@ -12,6 +12,7 @@ from jaxrl.core.errors import ConfigError, blaming
 from jaxrl.core.records import Goals
 from jaxrl.core.spaces import ACHIEVED, DESIRED, Box
 from jaxrl.envs.hosted import HostEnv
+from jaxrl.ops.kernels.callbacks import call_host
 
 _METHODS = ("compute_reward", "compute_terminated")
 
@@ -50,9 +51,8 @@ def _compiled(pay: Any, ends: Any, space: Box) -> Callable[..., Any]:
 def _on_host(pay: Any, ends: Any, space: Box) -> Callable[..., Any]:
     methods = [(_batched(x, space), kind) for x, kind in ((pay, np.float32), (ends, bool)) if x]
 
-    def call(achieved: Array, desired: Array, needed: Array) -> list[np.ndarray]:
-        rows = np.asarray(needed)
-        pair = [np.asarray(x)[rows].reshape(-1, *space.shape) for x in (achieved, desired)]
+    def call(achieved: np.ndarray, desired: np.ndarray, rows: np.ndarray) -> list[np.ndarray]:
+        pair = [x[rows].reshape(-1, *space.shape) for x in (achieved, desired)]
         results = [np.zeros(rows.shape, kind) for _, kind in methods]
         for result, (method, _) in zip(results, methods, strict=True):
             result[rows] = method(*pair) if rows.any() else 0
@@ -60,8 +60,7 @@ def _on_host(pay: Any, ends: Any, space: Box) -> Callable[..., Any]:
 
     def judge(achieved: Array, desired: Array, needed: Array) -> tuple[Array, Array | None]:
         like = [jax.ShapeDtypeStruct(needed.shape, kind) for _, kind in methods]
-        arguments = (achieved, desired, needed)
-        paid, *others = jax.pure_callback(call, like, *arguments, vmap_method="broadcast_all")
+        paid, *others = call_host(call, like, achieved, desired, needed)
         return paid, others[0] if others else None
 
     return judge

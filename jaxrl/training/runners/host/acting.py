@@ -78,7 +78,10 @@ class ActingPrograms:
         parts = ([TRAJECTORY_LAYOUT] * num_parts, BY_ENV)
         self.join = program(_joined, parts, (TRAJECTORY_LAYOUT, BY_ENV))
         self.begin = program(self._blank_rows, (SHARED, BY_ENV), loop[:2])
-        self.act = program(self._act_and_record, *self._act_layouts, donate_argnums=0)
+        # A single row is not written in place, so that one blank serves every stretch.
+        self.keeps_blank = self.length == 1
+        donated = () if self.keeps_blank else 0
+        self.act = program(self._act_and_record, *self._act_layouts, donate_argnums=donated)
         self.ends = program(ends, (SHARED, *[BY_ENV] * 4), BY_ENV)
         self.finish = program(finish, (*[BY_ENV] * 3, BY_COLUMN), (BY_COLUMN, BY_COLUMN, BY_ENV))
         self.jitted = functools.cache(functools.partial(jax.jit, donate_argnums=0))

@@ -65,6 +65,7 @@ class HostPlayer:
     ) -> None:
         self.programs, self._pool, self._stop = programs, pool, stop
         self._timestep, self._is_over, self._stack = pool.reset(), None, programs.stack(numbers)
+        self._blank: PyTree = None
 
     def play(self, actors: ActorStates, index: int) -> Played:
         def act(waiting: Any) -> PyTree:
@@ -77,7 +78,8 @@ class HostPlayer:
         run, watch, carry, timestep = self.programs, self.watch, actors.carry, self._timestep
         fixed = (self.inputs._replace(options={}), np.int64(index).astype(np.int32))
         fixed = jax.device_put(fixed, run.sharding(SHARED)) if run.is_remote else fixed
-        (choices, row), stack = run.begin(fixed, actors), self._stack
+        (choices, row), stack = self._blank or run.begin(fixed, actors), self._stack
+        self._blank = (choices, row) if run.keeps_blank else None
         signals, by_env = pack(timestep), run.sharding(BY_ENV)
         outcomes = _Outcomes(signals, run.length)
         self._pool.move(self.inputs.options)

@@ -35,7 +35,7 @@ from jaxrl.training.runners.playing import Inputs, Rules
 from jaxrl.training.runners.streams import seeds_at
 
 _ROLLOUT_LAYOUT = (TRAJECTORY_LAYOUT, BY_ENV, BY_ENV)  # with its totals, and the test group's
-_UPDATE_LAYOUT = (LAYOUT, BY_ENV, SHARED, _ROLLOUT_LAYOUT, SHARED, SHARED)
+_UPDATE_LAYOUT = (LAYOUT, BY_ENV, SHARED, _ROLLOUT_LAYOUT, SHARED, SHARED, SHARED)
 
 
 class HostRunner(base.Runner):
@@ -64,7 +64,7 @@ class HostRunner(base.Runner):
             for is_test, env in enumerate(envs)
             if env is not None
         ]
-        update = per_device(self._open_and_update, self.mesh, _UPDATE_LAYOUT, LAYOUT)
+        update = per_device(self._open_and_update, self.mesh, _UPDATE_LAYOUT, (LAYOUT, SHARED))
         self.update = jax.jit(update, donate_argnums=1)
 
     @contextlib.contextmanager
@@ -72,24 +72,25 @@ class HostRunner(base.Runner):
         # A buffer is updated in place. So the newest serves every state that is kept from earlier.
         newest = state.stored
 
-        def update(state: RunState, number: int, is_new: bool, watch: Stopwatch) -> RunState:
+        def update(
+            state: RunState, number: int, is_new: bool, until: Until, watch: Stopwatch
+        ) -> tuple[RunState, bool]:
             nonlocal newest
             rollout = self._rollout(pools, state, number, floats, watch)
-            kept = state._replace(stored=None)
-            state = self.update(kept, state.stored, np.bool_(is_new), rollout, floats, self.data)
+            parts = state._replace(stored=None), state.stored
+            state, pauses = self.update(*parts, np.bool_(is_new), rollout, floats, self.data, until)
             newest = state.stored
-            return state
+            return state, bool(np.asarray(pauses))
 
         def advance(state: RunState, count: int, is_new: bool, until: Until) -> Advanced:
             watch, first, diverged = Stopwatch(), int(state.updates), {}
             failure: BaseException | None = None
             if self.mesh is None:
                 # As it will be after an update, which would otherwise compile twice.
-                state = jax.device_put(state, self.devices[0])
+                state, until = jax.device_put((state, until), self.devices[0])
             try:
                 for number in range(first, first + count):
-                    new = update(state, number, is_new and number == first, watch)
-                    pauses = self._waits_and_pauses(new, until)
+                    new, pauses = update(state, number, is_new and number == first, until, watch)
                     watch.lap("learn")
                     if pauses and new.diverged_at:
                         diverged = {0: self.failure(new)}
@@ -121,6 +122,7 @@ class HostRunner(base.Runner):
             rollout,
             {},
             self.context.dataset,
+            self.clock.plan(0, 0)[1],
         )
         update = Program(self.update, arguments, _UPDATE_LAYOUT)
         return {"update": update, "step": self.acting[0].program(inputs, count, self.mesh)}
@@ -142,7 +144,8 @@ class HostRunner(base.Runner):
 
     def _options(self, step: Any, floats: Floats) -> Floats:
         scheduled = self.jitted(base.Runner.options_at)(step) if self._scheduled.moves else {}
-        return jax.device_get(scheduled | apart(floats)[1])
+        options = scheduled | apart(floats)[1]
+        return options and jax.device_get(options)
 
     def _rollout(
         self, pools: Pools, state: RunState, update: int, floats: Floats, watch: Stopwatch
@@ -196,13 +199,6 @@ class HostRunner(base.Runner):
         like = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), self.like)
         return jax.eval_shape(collect, like)
 
-    def _waits_and_pauses(self, state: RunState, until: Until) -> bool:
-        """Wait for the update that gives `state`, and say whether to pause there."""
-        few = RunState._make([None] * len(state))._replace(
-            diverged_at=state.diverged_at, running_return=state.running_return, steps=state.steps
-        )
-        return bool(self._pauses(jax.device_get(few), until))
-
     def _open_and_update(
         self,
         state: RunState,
@@ -211,6 +207,9 @@ class HostRunner(base.Runner):
         rollout: PyTree,
         floats: Floats,
         data: Any,
-    ) -> RunState:
+        until: Until,
+    ) -> tuple[RunState, Array]:
+        """The next state, and whether to pause there."""
         state = base.open_interval(state, is_new)._replace(stored=stored)
-        return self.varied(floats, data)._update(state, *rollout)
+        state = self.varied(floats, data)._update(state, *rollout)
+        return state, self._pauses(state, until)
