@@ -8,6 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
+from jaxrl.ops.kernels.choices import log_softmax, sum_choices
+
 _HALF_LOG_TWO_PI = 0.5 * math.log(2 * math.pi)
 _NEARLY_1 = 1 - 2**-24
 _NODES, _WEIGHTS = np.array(np.polynomial.hermite_e.hermegauss(12), np.float32)
@@ -27,16 +29,16 @@ class Categorical(NamedTuple):
     def log_prob(self, action: Int[Array, "*batch"]) -> Float[Array, "*batch"]:
         # A masked sum fuses with its neighbours. Indexing would put a scatter in the gradient.
         chosen = action[..., None] == jnp.arange(self.logits.shape[-1])
-        return jnp.where(chosen, jax.nn.log_softmax(self.logits), 0).sum(-1)
+        return sum_choices(jnp.where(chosen, log_softmax(self.logits), 0))
 
     def entropy(self) -> Float[Array, "*batch"]:
-        log_p = jax.nn.log_softmax(self.logits)
+        log_p = log_softmax(self.logits)
         return -_expectation(log_p, log_p)
 
     def kl_divergence(self, other: "Categorical") -> Float[Array, "*batch"]:
         """KL(self || other)."""
-        log_p = jax.nn.log_softmax(self.logits)
-        return _expectation(log_p, log_p - jax.nn.log_softmax(other.logits))
+        log_p = log_softmax(self.logits)
+        return _expectation(log_p, log_p - log_softmax(other.logits))
 
 
 class EpsilonGreedy(NamedTuple):
@@ -57,7 +59,7 @@ class EpsilonGreedy(NamedTuple):
 
     def value_of(self, action: Int[Array, "*batch"]) -> Float[Array, "*batch"]:
         chosen = action[..., None] == jnp.arange(self.values.shape[-1])
-        return jnp.where(chosen, self.values, 0).sum(-1)
+        return sum_choices(jnp.where(chosen, self.values, 0))
 
     def logits_of(self, action: Int[Array, "*batch"]) -> Float[Array, "*batch K"]:
         chosen = action[..., None] == jnp.arange(self.values.shape[-1])
@@ -212,4 +214,4 @@ def _log_slope(u: Array) -> Array:
 
 def _expectation(log_p: Array, x: Array) -> Array:
     # An impossible action adds 0, not 0 * inf.
-    return (jnp.exp(log_p) * jnp.where(log_p == -jnp.inf, 0, x)).sum(-1)
+    return sum_choices(jnp.exp(log_p) * jnp.where(log_p == -jnp.inf, 0, x))
