@@ -169,6 +169,9 @@ SUITES = {
     },
     "agents": {
         "ippo": Case("ppo/simple_spread", 307_200, NESTED, RAW),
+        "ippo-cores": Case(
+            "ppo/simple_spread", 307_200, (NESTED[0]._replace(changes=EVERY_CORE), NESTED[1]), RAW
+        ),
         "ippo-zoo": Case(
             "ppo/simple_spread", 8192, ZOO, RAW | {"env": "pettingzoo:mpe2.simple_spread_v4"}
         ),
