@@ -74,6 +74,7 @@ def test_the_commands_and_configs_in_the_docs_are_accepted(tmp_path, monkeypatch
     monkeypatch.setattr(sweep, "tune_cpu_for", lambda config, num_runs: None)
     member = jaxrl.Member(tmp_path, {}, 0, 0.0, None)
     monkeypatch.setattr(sweep.sweeping, "sweep", lambda *_, **__: jaxrl.Sweep([member]))
+    monkeypatch.setattr(sweep, "plot", lambda *_: None)
     monkeypatch.setattr(tune, "tune_cpu_for", lambda configs, num_runs: None)
     monkeypatch.setattr(tune.searching, "tune", tuned)
     for name in ("light", "gravity", "a", "b", "short"):
