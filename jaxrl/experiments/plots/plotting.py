@@ -164,7 +164,9 @@ def _draw_aggregates(
             except ConfigError as error:  # Live runs have curves, and no final score.
                 causes.append(f"No final score: {error}")
                 continue
-            estimates.append(("", statistics.interquartile_mean(finals), colour, _SPLITS[split][1]))
+            name, line = _SPLITS[split]
+            caption = f"{name}: " if tables["test/"] else ""
+            estimates.append((caption, statistics.interquartile_mean(finals), colour, line))
     comparisons.draw_intervals(at_end, estimates)
     if causes:
         note = {"transform": at_end.transAxes, "fontsize": 7, "in_layout": False}

@@ -130,7 +130,7 @@ def test_procgen_gets_a_grid_with_its_normalised_scores(tmp_path):
     assert legend(figure) == ["ppo (1 run)", "train", "test"]
     ends = [line.get_ydata()[[0, -1]].tolist() for line in figure.axes[2].lines]
     assert ends == [[0, 0.75], [0, 0.25]]
-    assert [text.get_text().split()[0] for text in figure.axes[3].texts] == ["0.75", "0.25"]
+    assert [text.get_text() for text in figure.axes[3].texts] == ["train: 0.75", "test: 0.25"]
 
 
 def test_the_command_draws_stored_runs_and_keeps_names_plain(tmp_path):
