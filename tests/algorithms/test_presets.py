@@ -58,13 +58,8 @@ def test_a_small_attention_agent_learns_catch_by_looking():
 ONLY_TRACED = {
     *(name for name in presets() if name.startswith("amigo/")),
     *(f"{name}/cartpole" for name in ("a2c", "ppo", "impala", "reinforce")),
-    *(
-        "a2c/salina",
-        "a2c/salina_workers",
-        "ppo/pendulum",
-        "ppo/breakout_cnn",
-        "ppo/catch_attention",
-    ),
+    *("a2c/salina", "a2c/salina_workers"),
+    *("ppo/pendulum", "ppo/breakout_cnn", "ppo/catch_attention"),
     *("ppo/acrobot", "ppo/mountaincar", "ppo/asterix", "ppo/freeway", "ppo/space_invaders"),
     *("ppo/seaquest", "ppo/cartpole_accelerator", "ppo/breakout_accelerator"),
     *("ppo/procgen_easy", "ppo/procgen_hard", "ppo/procgen_hard_generalization"),
