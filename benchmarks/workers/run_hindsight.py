@@ -22,7 +22,8 @@ def watch(row: dict[str, float], run: jaxrl.RunView) -> None:
     def evaluate() -> float:
         options = {"num_episodes": solving.GOALS, "greedy": True, "log_info": ["success"]}
         key = jax.random.key(2**31 + int(row["step"]))
-        return jaxrl.evaluate(run.policy, bits or config.env, key, **options).info["success"].mean()
+        played = jaxrl.evaluate(run.policy, bits or config.env, key, **options)
+        return float(played.info["success"].sum()) / solving.GOALS  # In float32, 45 / 50 < 0.9.
 
     solving.judge(int(row["step"]), evaluate, PACKAGES)
 
