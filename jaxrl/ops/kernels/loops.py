@@ -7,7 +7,6 @@ passes, it also copies the loop's test to the host and waits.
 import math
 from collections.abc import Callable
 from functools import partial
-from operator import itemgetter
 from typing import Any
 
 import jax
@@ -16,7 +15,7 @@ from jax import lax
 from jax.extend.core import ClosedJaxpr, Literal, jaxpr_as_fun
 from jaxtyping import Array, Float, PyTree
 
-from jaxrl.ops.kernels.forms import by_platform, is_for_cpu
+from jaxrl.ops.kernels.forms import by_platform
 
 Step = Callable[[PyTree, PyTree], tuple[PyTree, PyTree]]
 
@@ -48,14 +47,6 @@ def _scan_in_blocks(step: Step, most: int, start: PyTree, rows: PyTree) -> tuple
     unroll = max(n for n in range(1, most + 1) if length % n == 0)  # A remainder compiles again.
     end, outputs = lax.scan(turning, start, rows, unroll=unroll)
     return end, turn(outputs)
-
-
-def map_networks(function: Callable[..., Array], *stacked: PyTree) -> Array:
-    """`vmap` over a few networks. A CPU runs each alone, as it would transpose their batches."""
-    if not is_for_cpu():
-        return jax.vmap(function)(*stacked)
-    count = len(jax.tree.leaves(stacked)[0])
-    return jnp.stack([function(*jax.tree.map(itemgetter(i), stacked)) for i in range(count)])
 
 
 def repeat_while(goes_on: Callable, step: Callable, start: PyTree, *, together: int) -> PyTree:

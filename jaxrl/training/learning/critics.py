@@ -22,7 +22,6 @@ from jaxrl.networks.policy import Params, Policy, encode
 from jaxrl.networks.torsos import MLP, activation_named
 from jaxrl.networks.values import Critic, OwnCritic, RecurrentCritic, mean_of
 from jaxrl.ops import categorical_targets
-from jaxrl.ops.kernels.loops import map_networks
 from jaxrl.training.learning.descent import descent
 
 
@@ -140,7 +139,7 @@ class Critics:
             return self._outputs(weights, seen, action, now and now._replace(salt=salt))
 
         now = modes.mode_of(weights)
-        return map_networks(one, weights, np.arange(1, 3))
+        return jax.vmap(one)(weights, np.arange(1, 3))
 
     def _targets(self, ahead: list[Array], batch: Transitions) -> list[Array]:
         if self._pessimistic:
