@@ -12,13 +12,14 @@ import jaxrl
 from jaxrl.cli import main
 from jaxrl.core.config.files import presets
 from jaxrl.core.registry import ALGORITHMS
+from jaxrl.envs.making import is_on_host
 from jaxrl.experiments.checks import checking, hlo, traces
 from jaxrl.experiments.checks.targets import TARGETS
 from jaxrl.training.data import minari_use
 from jaxrl.training.runners.playing import ROLLOUT_SCOPE
 from tests.helpers import KEY, ONE_STEP, runner_of, small
 
-COMPILED = [name for name in presets() if not jaxrl.load_config(name).env.startswith("envpool:")]
+COMPILED = [name for name in presets() if not is_on_host(jaxrl.load_config(name).env)]
 # A replay preset of a few environments is for one device.
 PIXELS = [x for x in presets() if x not in COMPILED and x[:3] not in ("dqn", "sac", "td3")]
 OFFLINE = ("bc", "iql", "td3_bc")
