@@ -21,7 +21,7 @@ def log_softmax(logits: Float[Array, "*batch A"]) -> Float[Array, "*batch A"]:
     if not _has_few(logits):
         return jax.nn.log_softmax(logits)
     shifted = logits - _fold(lax.max, lax.stop_gradient(logits))[..., None]
-    return shifted - jnp.log(_fold(lax.add, jnp.exp(shifted)))[..., None]
+    return shifted - jnp.log(sum_choices(jnp.exp(shifted)))[..., None]
 
 
 def _has_few(x: Array) -> bool:

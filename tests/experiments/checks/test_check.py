@@ -20,8 +20,8 @@ from jaxrl.training.runners.playing import ROLLOUT_SCOPE
 from tests.helpers import KEY, ONE_STEP, runner_of, small
 
 COMPILED = [name for name in presets() if not is_on_host(jaxrl.load_config(name).env)]
-# A replay preset of a few environments is for one device.
 POOLED = [name for name in presets() if jaxrl.load_config(name).env.startswith("envpool:")]
+# A replay preset of a few environments is for one device.
 PIXELS = [x for x in POOLED if x[:3] not in ("dqn", "sac", "td3")]
 OFFLINE = ("bc", "iql", "td3_bc")
 PLAYING = [name for name in ALGORITHMS.built_in if name not in OFFLINE]
