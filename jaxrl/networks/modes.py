@@ -21,6 +21,7 @@ from jax import lax
 from jaxtyping import Array, PRNGKeyArray, PyTree
 
 from jaxrl.core.errors import ConfigError
+from jaxrl.ops.kernels.first_weights import light_key
 from jaxrl.ops.statistics import moments
 
 RUNNING = "_running"  # the entry of a module's weights that has its other variables
@@ -72,7 +73,7 @@ def mode() -> Learning | None:
 def init(module: nn.Module, key: PRNGKeyArray, *arguments: Any) -> tuple[Any, PyTree]:
     """The module's outputs, and its first weights."""
     with nn.intercept_methods(_intercept), _setting(_MODE, None):
-        outputs, variables = module.init_with_output(key, *arguments)
+        outputs, variables = module.init_with_output(light_key(key), *arguments)
     others = dict(variables)
     weights = dict(others.pop("params", {}))
     for path, x in jax.tree.leaves_with_path(others):
