@@ -100,6 +100,12 @@ def to_score(task: str, preset: str, score: float, every: int) -> Case:
     return Case(preset, 0, entrants)
 
 
+# One evaluation, at 100,000 steps, which any score passes.
+ONCE = {"preset": "sac/mujoco", "score": -1e9, "every": 100_000, "most_seconds": 7200}
+CHEETAH = (
+    Entrant("jaxrl", "solve", changes=ONCE),
+    Entrant("sbx", "sb3_solve", "sbx", ONCE | {"published": published.ZOO["cheetah"]}, "sbx"),
+)
 MILLION = Entrant("jaxrl", "offline", variant="1000000")
 OFFLINE = (MILLION, Entrant("d3rlpy", "d3rlpy", "d3rlpy", variant=MILLION.variant))
 GOALS = {"hindsight_goals": 4, "num_envs": 1, "n_step": 1, "batch_size": 128}
@@ -159,6 +165,7 @@ SUITES = {
             "dqn/cartpole", 80_000, BUFFERS, {"buffer_size": 10**6, "prioritized": True}
         ),
     },
+    "scores": {"cheetah-score": Case("sac/mujoco", 0, CHEETAH)},
     "data": {
         "bc": Case("bc", 5000, OFFLINE),
         "iql": Case("iql", 1000, OFFLINE),

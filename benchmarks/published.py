@@ -16,6 +16,7 @@ ZOO = {
         "gae_lambda": 0.94, "normalize": True,
     },
     "pendulum": {"algorithm": "SAC", "steps": 20_000, "learning_rate": 1e-3},
+    "cheetah": {"algorithm": "SAC", "steps": 1_000_000, "learning_starts": 10_000},
     "breakout": {
         "algorithm": "PPO", "steps": 10_000_000, "n_envs": 8, "n_steps": 128, "batch_size": 256,
         "n_epochs": 4, "ent_coef": 0.01, "learning_rate": 2.5e-4, "clip_range": 0.1,

@@ -6,6 +6,7 @@ from collections import defaultdict
 from typing import Any
 
 HEADER = ("Case", "Library", "Steps/s", "jaxrl's speed-up", "Compile (s)", "Peak MiB", "Return")
+TIME_HEADER = (*HEADER[:2], "Median (s)", HEADER[3], "Each seed", "Median steps", HEADER[-1])
 _LAGS = ("jaxrl", "no lag")
 
 Groups = dict[tuple[str, str], list[dict[str, Any]]]  # by case and library
@@ -46,7 +47,7 @@ def _time_rows(groups: Groups) -> list[tuple[str, ...]]:
     def shown(number: float, style: str) -> str:
         return format(number, style) if 0 < number < math.inf else "failed"
 
-    rows = [("Case", "Library", "Median (s)", "jaxrl's speed-up", "Each seed", "Median steps")]
+    rows = [TIME_HEADER]
     ours: dict[str, float] = {}
     for (case, library), group in groups.items():
         seconds = [run["seconds_to_score"] or math.inf for run in group]
@@ -54,7 +55,8 @@ def _time_rows(groups: Groups) -> list[tuple[str, ...]]:
         ratio = f"{middle / ours[case]:.2f}" if case in ours and middle < math.inf else "-"
         ours.setdefault(case, middle)
         each = ", ".join(shown(x, ".1f") for x in seconds)
-        rows.append((case, library, shown(middle, ".1f"), ratio, each, f"{steps:,.0f}"))
+        score = spread([x for run in group for x in run["returns"]], ".1f")
+        rows.append((case, library, shown(middle, ".1f"), ratio, each, f"{steps:,.0f}", score))
     return rows
 
 

@@ -98,7 +98,7 @@ def test_speed_ups_are_ratios_within_a_repeat():
 def test_a_seed_that_misses_its_score_counts_as_a_failure():
     seconds = {"jaxrl": [2, 4, None], "peer": [10, 12, 14], "other": [1, None, None]}
     runs = [
-        {"case": "c", "library": name, "seconds_to_score": x, "steps": 1}
+        {"case": "c", "library": name, "seconds_to_score": x, "steps": 1, "returns": []}
         for name, each in seconds.items()
         for x in each
     ]
