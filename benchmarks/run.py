@@ -32,8 +32,9 @@ def settings_for(case: Case, steps: int | None) -> dict[str, Any]:
     import jaxrl
     from jaxrl.core.config.settings import settings_of
 
-    # The libraries scale rewards in different ways, which would not be the same work.
-    preset, scalers = jaxrl.load_config(case.preset), ("normalize_returns", "normalize_rewards")
+    # The libraries scale rewards and pixels in different ways, which would not be the same work.
+    preset = jaxrl.load_config(case.preset)
+    scalers = ("normalize_returns", "normalize_rewards", "normalize_pixels")
     changes = case.changes | {name: False for name in scalers if hasattr(preset, name)}
     if "normalize_rewards" in changes or preset.env.endswith("-MinAtar"):
         changes["normalize_observations"] = False
