@@ -16,6 +16,7 @@ from jaxrl.core.fingerprints import fingerprint
 from jaxrl.networks import modes
 from jaxrl.networks.building import as_linen
 from jaxrl.networks.layers import BatchRenorm
+from jaxrl.ops.kernels.first_weights import light_key
 from tests.algorithms.off_policy.variants import Dial, make_train, tiny
 from tests.helpers import KEY, assert_close, assert_same, small
 
@@ -85,7 +86,7 @@ def test_statistics_move_by_their_momentum_toward_those_of_the_valid_rows_of_all
 
 
 def test_the_gradient_is_that_of_flaxs_own_training_mode():
-    variables = Flagged().init(KEY, X, False)
+    variables = Flagged().init(light_key(KEY), X, False)
 
     def loss(params):
         y, _ = Flagged().apply(variables | {"params": params}, X, True, mutable=["batch_stats"])

@@ -32,15 +32,16 @@ def test_the_latest_and_the_best_are_kept(tmp_path):
 
 
 @pytest.mark.slow
-def test_any_kept_checkpoint_can_be_loaded(finished):
-    folder, result = finished
+def test_any_kept_checkpoint_can_be_loaded(tmp_path):
+    harder = jaxrl.load_config(CONFIG, env_options={"theta_threshold_radians": "linear(1, 0.01)"})
+    result = jaxrl.fit(harder, tmp_path, checkpoint_every_steps=256, keep_checkpoints=9)
     best = int(result.metrics["step"][np.argmax(result.metrics["episode_return"])])
     assert best < CONFIG.total_steps
-    policy = jaxrl.load_policy(folder, checkpoint="best")
-    assert_same(policy, jaxrl.load_policy(folder, checkpoint=best))
+    policy = jaxrl.load_policy(tmp_path, checkpoint="best")
+    assert_same(policy, jaxrl.load_policy(tmp_path, checkpoint=best))
     assert not np.array_equal(*(jax.tree.leaves(p)[0] for p in (policy, result.policy)))
     with pytest.raises(jaxrl.ConfigError, match=r"a step of \[256, 512,"):
-        jaxrl.load_policy(folder, checkpoint=5)
+        jaxrl.load_policy(tmp_path, checkpoint=5)
 
 
 def test_training_goes_on_while_a_checkpoint_is_written(finished, tmp_path, monkeypatch):

@@ -7,6 +7,7 @@ Record one again only for a correction, and state that correction in the commit.
 import dataclasses
 import sys
 from pathlib import Path
+from unittest import mock
 
 import jax
 import numpy as np
@@ -74,6 +75,8 @@ def _runs():
 RUNS = _runs()
 
 
+# Their first weights are Threefry's.
+@mock.patch("jaxrl.networks.modes.light_key", lambda key: key)
 def train(name):
     """Evenly spaced entries of each parameter, and the episodes that were played."""
     config = jaxrl.load_config(RUNS[name])._inheriting()
