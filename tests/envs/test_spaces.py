@@ -167,7 +167,9 @@ def test_an_entropy_bonus_with_nothing_to_learn_leaves_the_policy_finite():
         def pay(self, key, state, action, params):
             return 0.0
 
-    config = small(jaxrl.a2c, 200, learning_rate=1.0, entropy_coef=1.0, anneal_learning_rate=False)
+    # A critic that learned at this rate would give wild advantages.
+    bold = {"learning_rate": 1.0, "anneal_learning_rate": False, "value_coef": 0.0}
+    config = small(jaxrl.a2c, 200, entropy_coef=1.0, **bold)
     result = jaxrl.a2c.make_train(config, env=Idle())(KEY)
     assert_close(result.metrics["entropy"][-1], 2 * (10 + 0.5 * np.log(2 * np.pi * np.e)))
     slopes = [jax.grad(lambda x, sign=sign: sign * _limited(x))(11.0) for sign in (1, -1)]
