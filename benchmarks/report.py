@@ -6,7 +6,7 @@ from collections import defaultdict
 from typing import Any
 
 HEADER = ("Case", "Library", "Steps/s", "jaxrl's speed-up", "Compile (s)", "Peak MiB", "Return")
-TIME_HEADER = (*HEADER[:2], "Median (s)", HEADER[3], "Each seed", "Median steps", HEADER[-1])
+TIMES = ("Case", "Library", "Median (s)", "jaxrl's speed-up", "Each seed", "Median steps", "Return")
 _LAGS = ("jaxrl", "no lag")
 
 Groups = dict[tuple[str, str], list[dict[str, Any]]]  # by case and library
@@ -47,7 +47,7 @@ def _time_rows(groups: Groups) -> list[tuple[str, ...]]:
     def shown(number: float, style: str) -> str:
         return format(number, style) if 0 < number < math.inf else "failed"
 
-    rows = [TIME_HEADER]
+    rows = [TIMES]
     ours: dict[str, float] = {}
     for (case, library), group in groups.items():
         seconds = [run["seconds_to_score"] or math.inf for run in group]
