@@ -1,4 +1,7 @@
-"""The `jaxrl` command. `--help` and `list` import no JAX."""
+"""The `jaxrl` command. `--help` and `list` import no JAX.
+
+Nothing slow is imported here, not even NumPy, as a Ctrl-C before `run` would print a traceback.
+"""
 
 import argparse
 import contextlib
@@ -14,7 +17,6 @@ from typing import NoReturn
 
 from jaxrl.cli.parsing import TRACEBACK, Parser
 from jaxrl.core import __version__, registry
-from jaxrl.core.config.files import presets
 from jaxrl.core.errors import ConfigError, EnvError, one_line, place_of, unknown
 from jaxrl.core.exits import STOP_SIGNALS, exit_at_once, exit_now, say, say_error, say_stopped
 
@@ -154,6 +156,8 @@ def _dispatch(argv: list[str]) -> int:
 
 
 def _list(argv: list[str]) -> None:
+    from jaxrl.core.config.files import presets
+
     parser = Parser(prog="jaxrl list", description=_COMMANDS["list"])
     parser.add_argument("what", nargs="?", choices=("presets", "envs"), default="presets")
     if parser.parse_args(argv).what == "envs":

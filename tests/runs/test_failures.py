@@ -117,11 +117,12 @@ def test_a_run_goes_on_when_its_pipe_closes(tmp_path):
     assert checkpoints.saved_steps(tmp_path)[-1] == 3200
 
 
-@pytest.mark.parametrize("share", [0.3, 1.0])
-def test_ctrl_c_stops_the_command_while_it_imports(share, tmp_path):
+@pytest.mark.parametrize("library", ["/numpy/", "/jaxlib/"])
+def test_ctrl_c_stops_the_command_while_it_imports(library, tmp_path):
     with command(tmp_path, "--total-steps 1e9") as process:
-        while psutil.Process(process.pid).cpu_times().user < share:
-            time.sleep(0.01)
+        while not any(library in x.path for x in psutil.Process(process.pid).memory_maps()):
+            assert process.poll() is None
+            time.sleep(0.001)
         process.send_signal(signal.SIGINT)
         assert process.wait(60) == 130
         assert process.stderr.read() == "jaxrl: interrupted; run the same command to resume\n"
