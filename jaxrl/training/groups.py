@@ -3,6 +3,7 @@
 import contextlib
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
 
@@ -53,7 +54,11 @@ class Group:
             state = self.runner.place(start.state)
             return copied(state) if isinstance(start.state.updates, jax.Array) else state
         key = jax.random.key(self.configs[0].seed)
-        return self.runner.place(self.runner.jitted(first_state)(key, self.floats))
+        lowered = self.runner.jitted(first_state).lower(key, self.floats)
+        with ThreadPoolExecutor(1, "jaxrl-compiler") as pool:
+            compiling = pool.submit(lowered.compile)
+            self.runner.compile_ahead(lowered.out_info, self.floats)
+        return self.runner.place(compiling.result()(key, self.floats))
 
     def running(self, state: RunState) -> AbstractContextManager[Running]:
         return self.runner.running(state, self.floats)

@@ -144,6 +144,9 @@ class Runner(abc.ABC):
     def programs(self) -> dict[str, Program]:
         """What `running` compiles for each "update" and, on the host, for each "step"."""
 
+    def compile_ahead(self, like: RunState, floats: Floats) -> None:  # noqa: B027
+        """Compile whatever `running` will that needs only a state's shapes."""
+
     @functools.cached_property
     def data(self) -> Any:
         """The dataset on the devices. As a program's argument, it is not compiled into that."""

@@ -56,8 +56,7 @@ class CompiledRunner(base.Runner):
 
     @contextlib.contextmanager
     def running(self, state: RunState, floats: Floats) -> Iterator[Running]:
-        program = self._program(state, floats, self.data)
-        compiled = program.function.lower(*program.arguments).compile()
+        compiled = self._compiled(state, floats)
 
         def checked(state: RunState, count: int, is_new: bool, until: Until) -> Advanced:
             before = copied(state._replace(stored=None))  # A buffer is too large to copy.
@@ -75,8 +74,16 @@ class CompiledRunner(base.Runner):
 
         yield Running(checked)
 
+    def compile_ahead(self, like: RunState, floats: Floats) -> None:
+        if self.mesh is None:  # Shapes do not say where arrays lie.
+            self._compiled(like, floats)
+
     def programs(self) -> dict[str, Program]:
         return {"update": self._program(self.like, {}, self.context.dataset)}
+
+    def _compiled(self, state: RunState, floats: Floats) -> Any:
+        program = self._program(state, floats, self.data)
+        return program.function.lower(*program.arguments).compile()  # which JAX remembers
 
     def _program(self, state: RunState, floats: Floats, data: Any) -> Program:
         arguments = (state, np.int32(1), np.True_, self.clock.plan(0, 0)[1], floats, data)
