@@ -18,6 +18,7 @@ import jaxrl
 _FEWER_ROWS = {"num_envs": 16, "batch_size": 256, "buffer_size": 200_000, "warm_up_steps": 2000}
 # With their own sizes, these would take a CPU minutes for a few gradient steps.
 SMALLER: dict[str, dict[str, Any]] = {
+    "impala/seaquest_attention": {"num_envs": 2},
     "ppo/craftax": {"num_envs": 32},
     "ppo/playground": {"num_envs": 32},
     "ppo/procgen_hard": {"num_envs": 16},
