@@ -11,7 +11,7 @@ import numpy as np
 import jaxrl
 
 
-def scores(preset: str, num_seeds: int) -> np.ndarray:
+def scores(preset: str | jaxrl.extend.RunConfig, num_seeds: int) -> np.ndarray:
     config = jaxrl.load_config(preset)
     train = getattr(jaxrl, config.algorithm).make_train(config)
 
