@@ -18,13 +18,13 @@ class Config(impala.Config):
     algorithm = "amigo"
 
     env: str = "grid:KeyCorridorS3R3"
-    total_steps: int = 30_000_000
+    total_steps: int = 5_000_000
     timeout_is_terminal: bool = True
     num_envs: int = 32
     rollout_length: int = 24
     policy_lag: int = 0
-    network: str = "maze_cnn"
-    hidden_sizes: tuple[int, ...] = (128,)
+    network: str = "maze_mlp"
+    hidden_sizes: tuple[int, ...] = (128, 128)
     shared_network: bool = True
     recurrent_size: int = 256
     normalize_observations: bool = False

@@ -54,7 +54,7 @@ ALGORITHMS = Registry(
 NETWORKS = Registry(
     "network",
     *("mlp", "minatar_cnn", "nature_cnn", "nature_convolutions"),
-    *("impala_cnn", "maze_cnn", "attention"),
+    *("impala_cnn", "maze_cnn", "maze_mlp", "attention"),
 )
 # Each has a module in `jaxrl.suites` and an extra of its name, and adapts the library beside it.
 LIBRARIES = {

@@ -11,6 +11,7 @@ from jaxrl.core.spaces import Space
 from jaxrl.networks.heads import distribution_of, outputs_of
 from jaxrl.networks.interface import Inputs, Network, Outputs
 from jaxrl.networks.mazes import MazeCNN
+from jaxrl.networks.surroundings import MazeMLP
 from jaxrl.networks.torsos import MLP
 from jaxrl.ops import masked
 from jaxrl.ops.distributions import DiagonalGaussian, Distribution, Hybrid
@@ -32,7 +33,7 @@ class ActorCritic(Network):
     @property
     def _takes_codes(self) -> bool:
         """Whether a maze's cells should come as integers, and not one-hot."""
-        return all(isinstance(torso, MazeCNN) for torso in self.torsos.values())
+        return all(isinstance(torso, MazeCNN | MazeMLP) for torso in self.torsos.values())
 
     @property
     def _takes_bits(self) -> bool:

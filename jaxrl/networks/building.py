@@ -21,6 +21,7 @@ from jaxrl.networks.heads import form_of
 from jaxrl.networks.interface import Inputs, Network
 from jaxrl.networks.mazes import MazeCNN
 from jaxrl.networks.policy import Policy, encode, inputs_of
+from jaxrl.networks.surroundings import MazeMLP
 from jaxrl.ops.kernels.forms import forced
 
 _FORMS = "return features [N, F] or a pair (logits or mean [N, A], value [N])"
@@ -147,14 +148,14 @@ def _named_torso(config: TorsoConfig, spec: Spec, widths: tuple[int, ...]) -> nn
     activation = torsos.activation_named(config.activation)
     if name == "mlp":
         return torsos.MLP(widths, activation, dtype=dtype)
-    if name == "maze_cnn":
+    if name in ("maze_cnn", "maze_mlp"):
         spaces = spec.observation if isinstance(spec.observation, dict) else {}
         if not all(isinstance(spaces.get(part), Codes) for part in ("grid", "carried")):
             raise ConfigError(
-                "network = 'maze_cnn' needs a grid: or minigrid: maze, but this environment gives "
+                f"network = {name!r} needs a grid: or minigrid: maze, but this environment gives "
                 f"{spec.observation}; use network = 'mlp'"
             )
-        return MazeCNN(widths, dtype=dtype)
+        return (MazeCNN if name == "maze_cnn" else MazeMLP)(widths, dtype=dtype)
     cnn: nn.Module = torsos.ImpalaCNN(dtype=dtype)
     if name.startswith("nature"):
         features, is_normed = 512 * (name == "nature_cnn"), config.activation.startswith("normed")

@@ -175,6 +175,7 @@ def test_amigo_has_the_published_settings(preset, steps):
         "learning_rate": 1e-3,
         "anneal_learning_rate": True,
         "max_grad_norm": 40,
+        "network": "maze_cnn",
         "hidden_sizes": (256, 256),
         "modify": True,
         "boundary_awareness": True,

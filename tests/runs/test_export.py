@@ -99,7 +99,7 @@ def test_the_command_and_a_stored_export_give_the_stored_runs_actions(tmp_path, 
 @pytest.mark.parametrize(
     "fields",
     [
-        {"algorithm": "amigo", "env": "grid:Empty-5x5"},
+        {"algorithm": "amigo", "env": "grid:Empty-5x5", "network": "maze_cnn"},
         {"algorithm": "a2c", "env": "Breakout-MinAtar", "network": "attention"}
         | {"attention_width": 64, "attention_strides": [2]},  # wide enough for Winograd's
     ],

@@ -13,6 +13,7 @@ from jaxrl.core.registry import NETWORKS
 ACTIVATIONS = ("tanh", "relu", "elu", "gelu", "swish", "normed_relu", "normed_swish")
 
 _MOST_UNITS = 2**24  # in one layer; its memory is checked later
+_WITH_LAYERS = ["mlp", "minatar_cnn", "maze_cnn", "maze_mlp"]  # whose widths are settings
 _SHAPE = Role.SHAPES_POLICY | Role.OF_NETWORK
 _OF_ATTENTION = {"applies": {"network": ["attention"]}, "roles": _SHAPE}
 
@@ -35,7 +36,7 @@ class TorsoConfig(RunConfig):
         "Widths of the torso's dense layers.",
         at_least=1,
         at_most=_MOST_UNITS,
-        applies={"network": ["mlp", "minatar_cnn", "maze_cnn"]},
+        applies={"network": _WITH_LAYERS},
         roles=_SHAPE,
     )
     activation: str = setting(
@@ -170,7 +171,7 @@ class ActorCriticConfig(RewardConfig, OptimizerConfig, NetworkConfig):
         "Widths of the critic's dense layers, if they are not `hidden_sizes`.",
         at_least=1,
         at_most=_MOST_UNITS,
-        applies={"network": ["mlp", "minatar_cnn", "maze_cnn"], "shared_network": [False]},
+        applies={"network": _WITH_LAYERS, "shared_network": [False]},
         roles=Role.OF_NETWORK,
     )
     squash_actions: bool = setting(

@@ -39,7 +39,7 @@ RECORDED = {
     "ppo": {"num_epochs": 4, "value_clip_range": 0.2, "gae_lambda": 0.95, "entropy_coef": 0.01},
     "reinforce": {"shared_network": True, "standardize_returns": True, "baseline": False},
     "amigo": {"optimizer": "rmsprop", "optimizer_eps": 0.01, "curriculum_threshold": -0.5}
-    | {"teacher_learning_rate": 2e-3, "teacher_entropy_coef": 0.05},
+    | {"teacher_learning_rate": 2e-3, "teacher_entropy_coef": 0.05, "network": "maze_cnn"},
 }
 TEACHING = {"teacher_batch_size": 4, "goal_queue_size": 16, "curriculum_batches": 1}
 TEACHING |= {"env_options": {"max_steps_in_episode": 6}}

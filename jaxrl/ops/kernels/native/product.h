@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <memory>
 #include <new>
 
@@ -29,18 +30,19 @@ INLINED Floats at(const float* address) { return *reinterpret_cast<const Stored*
 constexpr Index divide_up(Index a, Index b) { return (a + b - 1) / b; }
 constexpr Index round_up(Index a, Index b) { return divide_up(a, b) * b; }
 
-// Floats that start on a cache line, and are not cleared.
+// Floats that start on a cache line, and are not cleared. glibc's own aligned blocks leave slivers
+// of the heap, which slow every later call.
 class Scratch {
  public:
-  explicit Scratch(Index size) : data_(static_cast<float*>(operator new(4 * size, kLine))) {}
-  operator float*() const { return data_.get(); }
+  explicit Scratch(Index size) : data_(new char[4 * size + kLine]) {}
+  operator float*() const {
+    char* start = data_.get();
+    return reinterpret_cast<float*>(start + -reinterpret_cast<std::uintptr_t>(start) % kLine);
+  }
 
  private:
-  static constexpr std::align_val_t kLine{64};
-  struct Free {
-    void operator()(float* data) const { operator delete(data, kLine); }
-  };
-  std::unique_ptr<float, Free> data_;
+  static constexpr std::uintptr_t kLine = 64;
+  std::unique_ptr<char[]> data_;
 };
 
 // Offsets are either one of these or an array.
