@@ -68,8 +68,8 @@ def surroundings(
 
 def _bands(is_agent: Bool[Array, "N L"], backwards: Bool[Array, "N 1"]) -> Bool[Array, "N 7 L"]:
     places = np.arange(is_agent.shape[1], dtype=np.int32)
-    offset = places - (is_agent * places).sum(1, keepdims=True)
-    offset = jnp.where(backwards, -offset, offset)
+    agent = (is_agent * places).sum(1, keepdims=True)
+    offset = jnp.where(backwards, agent - places, places - agent)
     band = jnp.sign(offset) * sum(abs(offset) >= least for least in _BANDS)
     return band[:, None] == np.arange(-len(_BANDS), len(_BANDS) + 1, dtype=np.int32)[:, None]
 
