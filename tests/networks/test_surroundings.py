@@ -47,7 +47,8 @@ def test_no_two_objects_that_behave_differently_look_alike():
 def test_a_turned_maze_gives_the_same_features_but_each_input_matters():
     grid = np.concatenate([mazes(4, 6, 6), mazes(8, 6, 6)[4:]], -1)
     goal = np.zeros((4, 6, 6, 1), bool)
-    goal[:, 1, 2], grid[:, 1, 2] = True, (c.KEY, c.BLUE, 0) * 2
+    goal[:, 1, 2] = True
+    grid[:, (1, 4), 2] = (c.KEY, c.BLUE, 0) * 2  # The mirrored goal differs only in its place.
     seen = {"grid": grid, "goal": goal, "carried": np.uint8([[c.EMPTY, 0]] * 4)}
     network = MazeMLP((16,))
     weights = jax.jit(network.init)(KEY, seen)
