@@ -23,6 +23,19 @@ _FREQUENCIES = 8
 _KEY_SCALE, _BASIS_SCALE = 4.0, 1 / 64
 
 
+class _Start(NamedTuple):
+    """The sizes of the first weights."""
+
+    hidden_gain: float  # of what a cell of the ConvLSTM reads from itself and its neighbours
+    gate_biases: tuple[float, ...]  # input, forget, candidate and output
+    query_gain: float
+
+
+_ON_PICTURES = _Start(1.0, (0.0, 0.0, 0.0, 0.0), 1.0)
+# Where a pixel is a whole object, it learns much sooner if a cell shows only what is in it now.
+_ON_GRIDS = _Start(0.3, (1.0, -2.0, 0.0, 1.0), 0.1)
+
+
 class Memory(NamedTuple):
     vision: tuple[Float[Array, "h w C"], Float[Array, "h w C"]]
     core: tuple[Float[Array, "F"], Float[Array, "F"]]
@@ -50,6 +63,10 @@ class Attention(Network):
     def map_size(self) -> tuple[int, ...]:
         return tuple(math.ceil(size / math.prod(self.strides)) for size in self.frame_size)
 
+    @property
+    def _start(self) -> _Start:
+        return _ON_GRIDS if math.prod(self.strides) == 1 else _ON_PICTURES
+
     @nn.nowrap
     def initial_carry(self) -> Memory:
         vision = jnp.zeros((*self.map_size, self.width), jnp.float32)
@@ -62,7 +79,8 @@ class Attention(Network):
         vision, seen = self._see(carry.vision, inputs)
         scan = nn.scan(_Query, variable_broadcast="params", split_rngs={"params": False})
         rows = (seen.reshape(*seen.shape[:2], -1, self.width), inputs.feedback, inputs.first)
-        core, (features, maps) = scan(self.heads, self.map_size, name="core")(carry.core, rows)
+        query = scan(self.heads, self.map_size, self._start.query_gain, name="core")
+        core, (features, maps) = query(carry.core, rows)
         carry = Memory(vision, core, maps[-1].reshape(carry.maps.shape))
         return carry, outputs_of(self, features, features)
 
@@ -74,12 +92,14 @@ class Attention(Network):
             x = nn.relu(Conv(depth, kernel_size(stride), stride, name=f"conv_{index}")(x))
 
         # With only the middle tap at first, an object's features start where the object is.
-        local, spread = nn.initializers.delta_orthogonal(2.0), nn.initializers.orthogonal()
+        local = nn.initializers.delta_orthogonal(2.0)
+        spread = nn.initializers.orthogonal(self._start.hidden_gain)
+        biases = nn.initializers.constant(np.repeat(self._start.gate_biases, self.width))
         gates = 4 * self.width
         weights = (
             self.param("input_kernel", local, (3, 3, x.shape[-1], gates), jnp.float32),
             self.param("hidden_kernel", spread, (3, 3, self.width, gates), jnp.float32),
-            self.param("gate_bias", nn.initializers.zeros, (gates,), jnp.float32),
+            self.param("gate_bias", biases, (gates,), jnp.float32),
         )
         state, weights = jax.tree.map(lambda x: x.astype(self.dtype), (state, weights))
         x = x.reshape(*inputs.first.shape, *x.shape[1:])
@@ -92,6 +112,7 @@ class _Query(nn.Module):
 
     heads: int
     map_size: tuple[int, ...]
+    gain: float
 
     @nn.compact
     def __call__(self, core: PyTree, row: PyTree) -> PyTree:
@@ -103,7 +124,7 @@ class _Query(nn.Module):
 
         x = nn.relu(Linear(width, GAIN, name="query_0")(core[1]))
         x = nn.relu(Linear(size, GAIN, name="query_1")(x))
-        queries = Linear(size, 1.0, name="query_2")(x).reshape(count, self.heads, -1)
+        queries = Linear(size, self.gain, name="query_2")(x).reshape(count, self.heads, -1)
         # Queries of zero give flat maps, whose answers say nothing about where anything is.
         start = self.param(
             "query_start", nn.initializers.normal(1.0), (self.heads, num_keys), jnp.float32

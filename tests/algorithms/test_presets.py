@@ -60,7 +60,7 @@ ONLY_TRACED = {
     *(f"{name}/cartpole" for name in ("a2c", "ppo", "impala", "reinforce")),
     *("a2c/salina", "a2c/salina_workers"),
     *("ppo/pendulum", "ppo/breakout_cnn", "ppo/catch_attention"),
-    *("ppo/breakout_attention", "reinforce/breakout_attention"),
+    *("ppo/breakout_attention", "ppo/minatar_attention", "reinforce/breakout_attention"),
     *("ppo/acrobot", "ppo/mountaincar", "ppo/asterix", "ppo/freeway", "ppo/space_invaders"),
     *("ppo/seaquest", "ppo/cartpole_accelerator", "ppo/breakout_accelerator"),
     *("ppo/procgen_easy", "ppo/procgen_hard", "ppo/procgen_hard_generalization"),

@@ -40,6 +40,18 @@ def test_the_published_size():
     assert entry == pytest.approx(np.cos(np.pi * 2 * 5 / 27) * np.cos(np.pi * 3 * 7 / 20))
 
 
+def test_on_a_grid_the_first_weights_show_where_an_object_is_and_not_where_it_was():
+    agent = agent_of((9, 9, 3), **TINY, attention_strides=(1,))
+    policy = agent.actor.policy(jax.jit(agent.init)(KEY).params)
+    act, carry = jax.jit(policy.act), policy.initial_carry()
+    for place in (1, 7):
+        frame = np.zeros((9, 9, 3), np.uint8)
+        frame[place, place] = 255
+        _, carry = act(frame, carry, KEY)
+    shown = np.linalg.norm(carry[0].vision[1], axis=-1)
+    assert np.linalg.norm(shown[:4, :4]) < shown[7, 7] / 4
+
+
 @pytest.mark.slow
 def test_maps_sum_to_one_and_follow_the_policys_state_and_feedback(policy):
     frame = np.random.default_rng(0).integers(256, size=(3, 21, 34), dtype=np.uint8)
