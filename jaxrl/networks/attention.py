@@ -32,7 +32,8 @@ class _Start(NamedTuple):
 
 
 _ON_PICTURES = _Start(1.0, (0.0, 0.0, 0.0, 0.0), 1.0)
-# Where a pixel is a whole object, it learns much sooner if a cell shows only what is in it now.
+# With a channel for each kind of object, it learns sooner if a cell shows only what is in it now.
+# With one channel, only their movement tells objects apart.
 _ON_GRIDS = _Start(0.3, (1.0, -2.0, 0.0, 1.0), 0.1)
 
 
@@ -63,10 +64,6 @@ class Attention(Network):
     def map_size(self) -> tuple[int, ...]:
         return tuple(math.ceil(size / math.prod(self.strides)) for size in self.frame_size)
 
-    @property
-    def _start(self) -> _Start:
-        return _ON_GRIDS if math.prod(self.strides) == 1 else _ON_PICTURES
-
     @nn.nowrap
     def initial_carry(self) -> Memory:
         vision = jnp.zeros((*self.map_size, self.width), jnp.float32)
@@ -76,25 +73,29 @@ class Attention(Network):
 
     @nn.compact
     def __call__(self, carry: Memory, inputs: Inputs) -> tuple[PyTree, Outputs]:
-        vision, seen = self._see(carry.vision, inputs)
+        frames = as_images(inputs.observation.reshape(-1, *inputs.observation.shape[2:]))
+        is_grid = math.prod(self.strides) == 1 and frames.shape[-1] > 1
+        start = _ON_GRIDS if is_grid else _ON_PICTURES
+        vision, seen = self._see(carry.vision, frames, inputs.first, start)
         scan = nn.scan(_Query, variable_broadcast="params", split_rngs={"params": False})
         rows = (seen.reshape(*seen.shape[:2], -1, self.width), inputs.feedback, inputs.first)
-        query = scan(self.heads, self.map_size, self._start.query_gain, name="core")
+        query = scan(self.heads, self.map_size, start.query_gain, name="core")
         core, (features, maps) = query(carry.core, rows)
         carry = Memory(vision, core, maps[-1].reshape(carry.maps.shape))
         return carry, outputs_of(self, features, features)
 
-    def _see(self, state: PyTree, inputs: Inputs) -> tuple[PyTree, Float[Array, "T B h w C"]]:
-        x = as_images(inputs.observation.reshape(-1, *inputs.observation.shape[2:]))
-        x = to_float(x, self.dtype)
+    def _see(
+        self, state: PyTree, frames: Array, first: Array, start: _Start
+    ) -> tuple[PyTree, Float[Array, "T B h w C"]]:
+        x = to_float(frames, self.dtype)
         for index, stride in enumerate(self.strides):
             depth = max(self.width >> (len(self.strides) - index), 4)
             x = nn.relu(Conv(depth, kernel_size(stride), stride, name=f"conv_{index}")(x))
 
         # With only the middle tap at first, an object's features start where the object is.
         local = nn.initializers.delta_orthogonal(2.0)
-        spread = nn.initializers.orthogonal(self._start.hidden_gain)
-        biases = nn.initializers.constant(np.repeat(self._start.gate_biases, self.width))
+        spread = nn.initializers.orthogonal(start.hidden_gain)
+        biases = nn.initializers.constant(np.repeat(start.gate_biases, self.width))
         gates = 4 * self.width
         weights = (
             self.param("input_kernel", local, (3, 3, x.shape[-1], gates), jnp.float32),
@@ -102,8 +103,8 @@ class Attention(Network):
             self.param("gate_bias", biases, (gates,), jnp.float32),
         )
         state, weights = jax.tree.map(lambda x: x.astype(self.dtype), (state, weights))
-        x = x.reshape(*inputs.first.shape, *x.shape[1:])
-        result = conv_lstm(state, x, inputs.first, *weights)
+        x = x.reshape(*first.shape, *x.shape[1:])
+        result = conv_lstm(state, x, first, *weights)
         return jax.tree.map(lambda x: x.astype(jnp.float32), result)
 
 
