@@ -21,20 +21,20 @@ class Endless(HostEnv):
         self.env, self.spec, self.starts = env, env.spec, []
 
     def open(self, seeds: list[int]) -> Any:
-        self.pool = self.env.open(seeds)
-        self.reset, self.close = self.pool.reset, self.pool.close
-        return self
+        def clocked_reseed(seeds: list[int]) -> None:
+            self.starts.append(time.perf_counter())
+            reseed(seeds)
+            self.steps = 0
 
-    def reseed(self, seeds: list[int]) -> None:
-        self.starts.append(time.perf_counter())
-        self.pool.reseed(seeds)
-        self.steps = 0
+        def endless_step(action: np.ndarray) -> TimeStep:
+            self.steps += 1
+            ends = np.full(len(action), len(self.starts) == 1 and self.steps > config.chunk_length)
+            no = np.zeros_like(ends)
+            return step(action)._replace(first=no, terminated=ends, truncated=no)
 
-    def step(self, action: np.ndarray) -> TimeStep:
-        self.steps += 1
-        ends = np.full(len(action), len(self.starts) == 1 and self.steps > config.chunk_length)
-        no = np.zeros_like(ends)
-        return self.pool.step(action)._replace(first=no, terminated=ends, truncated=no)
+        pool = self.env.open(seeds)
+        reseed, pool.reseed, step, pool.step = pool.reseed, clocked_reseed, pool.step, endless_step
+        return pool
 
 
 settings, (seed,) = read_job(assumed={})
