@@ -1,3 +1,5 @@
+import sys
+
 import pytest
 
 import jaxrl
@@ -37,6 +39,22 @@ def test_tuning_fits_the_run_and_can_be_repeated(call, expected):
     done = python("-c", REPORT.format(call, call))
     assert done.stdout.startswith(expected)
     assert "Warning" not in done.stderr
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux has batch scheduling")
+def test_only_a_process_with_peers_is_scheduled_as_a_batch_job():
+    code = """
+import os, jaxrl
+from jax._src import distributed
+before = os.sched_getscheduler(0)
+jaxrl.tune_cpu("ppo/cartpole")
+assert os.sched_getscheduler(0) == before
+distributed.global_state.num_processes = 2
+jaxrl.tune_cpu("ppo/cartpole")
+assert os.sched_getscheduler(0) == (os.SCHED_BATCH if before == os.SCHED_OTHER else before)
+"""
+    assert (done := python("-c", code)).returncode == 0, done.stderr
 
 
 def test_tuning_too_late_warns():

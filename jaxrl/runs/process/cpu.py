@@ -1,5 +1,6 @@
 """Setting up XLA's CPU backend for a run, before it starts."""
 
+import contextlib
 import ctypes
 import os
 import platform
@@ -38,7 +39,8 @@ def tune_cpu(config: RunConfig | ConfigSource, *, num_runs: int = 1) -> None:
 
     It allows 512-bit vectors, keeps a small network on one thread, and makes as many CPU devices
     as `config.num_devices` asks for. With `num_runs`, it makes one per core for `map_runs`. For
-    a host environment, it has the C library keep freed memory for the next update.
+    a host environment, it has the C library keep freed memory for the next update, and on several
+    hosts it has Linux schedule the process as a batch job.
     It lasts for the whole process, and leaves alone whatever you have set yourself. Where JAX
     will train on a GPU or a TPU, it does nothing.
     """
@@ -77,6 +79,8 @@ def try_to_tune(settings: RunConfig, num_runs: int) -> dict[str, str]:
     if not xla_bridge.backends_are_initialized():
         applied = plan
         os.environ.update(wanted)
+        if num_hosts > 1:
+            _wake_without_preempting()
         if count:
             jax.config.update("jax_num_cpu_devices", num_devices)
     elif applied != plan:
@@ -89,6 +93,17 @@ def try_to_tune(settings: RunConfig, num_runs: int) -> dict[str, str]:
 def widest_layer(config: RunConfig) -> int:
     names = ("hidden_sizes", "critic_sizes", "head_sizes")
     return max((size for name in names for size in getattr(config, name, ())), default=1)
+
+
+def _wake_without_preempting() -> None:
+    """For the threads that start after this, of which one is Gloo's.
+
+    That one spins while the thread that woke it holds a lock. If it has taken that thread's core,
+    an exchange between hosts lasts a whole time slice.
+    """
+    if platform.system() == "Linux" and os.sched_getscheduler(0) == os.SCHED_OTHER:
+        with contextlib.suppress(OSError):  # A sandbox may forbid it.
+            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
 
 
 def _keep_freed_memory() -> None:

@@ -88,10 +88,10 @@ class Descent:
             return self._step(filled, state, *inputs)
 
         chex.assert_tree_shape_prefix(rows, batches.valid.shape)
-        weights = jax.vmap(self._row_weights)(batches.valid)
+        counts = sum_devices(batches.valid.sum((1, 2), dtype=jnp.float32), self.axis_name)
+        weights = batches.valid / jnp.maximum(counts, 1)[:, None, None]
         inputs = ((batches.rows, batches.chosen[:, None], *rows), weights)
         state, (means, _) = lax.scan(step, state, inputs)
-        counts = sum_devices(batches.valid.sum((1, 2), dtype=jnp.float32), self.axis_name)
         weigh = partial(jnp.dot, counts / jnp.maximum(counts.sum(), 1), precision="highest")
         return state, jax.tree.map(weigh, means).unpack()
 
