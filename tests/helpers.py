@@ -17,7 +17,7 @@ from jaxrl.core.records import UserObjects
 from jaxrl.envs.hosted import HostEnv
 from jaxrl.envs.making import make_env
 from jaxrl.networks.policy import Policy
-from jaxrl.training.making import build_train
+from jaxrl.training.making import build_trains
 from jaxrl.training.runners import streams
 from jaxrl.training.setup import make_envs, make_runner
 
@@ -230,7 +230,7 @@ def runner_of(config, env=None, **others):
 
 
 def trained(runner):
-    return build_train(runner, UserObjects())(KEY)
+    return build_trains(runner, UserObjects())(runner.config)(KEY)
 
 
 def collect(runner, warm_up=0):

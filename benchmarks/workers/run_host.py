@@ -17,7 +17,7 @@ import jaxrl
 from jaxrl.core.records import UserObjects
 from jaxrl.envs.hosted import HostEnv
 from jaxrl.envs.making import make_env
-from jaxrl.training.making import build_train
+from jaxrl.training.making import build_trains
 from jaxrl.training.setup import prepare
 
 WAIT_SECONDS = 0.005  # for each environment, to step or to choose an action
@@ -146,7 +146,8 @@ runner = prepare(config, UserObjects(env, network=network))
 if variant() == "delayed":
     runner.update, (acting,) = delayed(runner.update, LEARN_SECONDS), runner.acting
     acting.act = delayed(acting.act, WAIT_SECONDS * config.num_envs / config.num_actor_threads)
-metrics = jax.device_get(build_train(runner, UserObjects())(jax.random.key(seed)).metrics)
+train = build_trains(runner, UserObjects())(config)
+metrics = jax.device_get(train(jax.random.key(seed)).metrics)
 
 starts, measured = env.times[:: config.rollout_length], slice(WARM_UP, -1)
 phases = {name: float(x[measured].sum()) for name, x in metrics.items() if "time/" in name}

@@ -15,7 +15,7 @@ from jaxrl.core.fingerprints import fingerprint
 from jaxrl.core.records import Result, UserObjects
 from jaxrl.runs.inheriting import Start, inheritance
 from jaxrl.training.caching import remembered
-from jaxrl.training.making import Train, build_train
+from jaxrl.training.making import Train, build_trains
 from jaxrl.training.setup import prepare
 
 
@@ -59,15 +59,16 @@ class MakeTrain:
         if "stop_at_return" in settings._typed:
             raise ConfigError("stop_at_return acts only under fit; use that, or leave it out")
 
-        def build() -> Train:
+        def build() -> Callable[[RunConfig], Train]:
             runner = prepare(settings, own, axis_name, starts_trained=bool(start))
             # The user's own map has no size yet, and the learner's shapes do not depend on it.
             alone = runner if axis_name is None or not start else prepare(settings, own)
-            return build_train(runner, own, axis_name, start and inheritance(start, alone))
+            return build_trains(runner, own, axis_name, start and inheritance(start, alone))
 
         start = Start.of(init_from, init_checkpoint, init_parts)
-        is_own = own.names or start
-        return _following(own, build) if is_own else remembered(settings, axis_name, build)
+        if own.names or start:
+            return _following(own, lambda: build()(settings))
+        return remembered(settings, axis_name, build)(settings)
 
 
 def _following(own: UserObjects, build: Callable[[], Train]) -> Train:

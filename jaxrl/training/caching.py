@@ -10,11 +10,12 @@ from typing import Any
 import jax
 from jax.experimental.compilation_cache import compilation_cache
 
-from jaxrl.core.config.loading import config_class, to_toml
 from jaxrl.core.config.run import RunConfig
+from jaxrl.core.config.tracing import free_floats, is_built_in, program_of
 from jaxrl.core.errors import ConfigError
 from jaxrl.core.machine import cache_folder
 from jaxrl.core.registry import NETWORKS, SUITES
+from jaxrl.envs.making import is_on_host
 from jaxrl.ops.kernels.forms import forced
 
 _MOST_BYTES, _MOST_KEPT = 2**31, 8
@@ -23,18 +24,17 @@ _kept: dict[Any, Any] = {}  # with the latest last
 
 
 def remembered(config: RunConfig, axis_name: str | None, build: Callable[[], Any]) -> Any:
-    """What `build` gave for this config with any seed, so that a cell can be run again at once.
+    """What `build` gave for a config with the same program, so that a cell can run again at once.
 
     A user's code may have changed since then, so only a config that is all built in is remembered.
     """
     prefixes = {name.partition(":")[0] for name in (config.env, config.test_env)}
     has_own_env = prefixes & {"gymnasium", "pettingzoo", *SUITES.added}
-    is_ours = config._is_built_in and type(config) is config_class(config.algorithm)
     has_own_network = getattr(config, "network", "") in NETWORKS.added
-    if has_own_env or has_own_network or not is_ours or vars(config).get("dataset"):
+    if has_own_env or has_own_network or not is_built_in(config) or vars(config).get("dataset"):
         return build()
     try:
-        settings = to_toml(config, without=["seed"]), *(x for x in config._typed if x != "seed")
+        settings = program_of(config, () if is_on_host(config.env) else free_floats(config))
     except ConfigError:  # An option is an object.
         return build()
     key = (type(config), settings, axis_name, forced.value, jax.config.values["jax_enable_x64"])

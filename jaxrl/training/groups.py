@@ -46,7 +46,8 @@ class Group:
 
     def __init__(self, runner: Runner, config: RunConfig, floats: Iterable[str] = ()) -> None:
         self.runner, self.configs, self.seats = runner, [config], list[Seat]([()])
-        self.floats: Floats = {name: np.float32(value_of(config, name)) for name in floats}
+        given: Floats = {name: np.float32(value_of(config, name)) for name in floats}
+        self.floats = runner.free_floats(config) | given
 
     def init(self, starts: Sequence[Seated | None]) -> RunState:
         """A state of its own, in which each run goes on from its start, or is new without one."""

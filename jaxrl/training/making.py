@@ -1,7 +1,9 @@
 """`train`: a whole run as one function, which checks its arguments."""
 
 import dataclasses
+import functools
 import math
+from collections.abc import Callable
 from typing import Any, Protocol
 
 import jax
@@ -33,10 +35,13 @@ class Train(Protocol):
     ) -> Result: ...
 
 
-def build_train(
+def build_trains(
     runner: Runner, own: UserObjects, axis_name: str | None = None, learned: Any = None
-) -> Train:
-    """`learned` has the arrays that a new run takes over from another."""
+) -> Callable[[RunConfig], Train]:
+    """A function that gives the `train` of `runner.config`, or of any other with its program.
+
+    `learned` has the arrays that a new run takes over from another.
+    """
     config = runner.config
 
     @jax.jit
@@ -52,29 +57,39 @@ def build_train(
             state = _to_go_on_from(state, mapped, key)
         return mapped.varied({}, data).train(state, until_step, is_new=is_new)
 
-    @compilation_cached()
-    def train(
-        key: PRNGKeyArray, *, state: Any = None, until_step: Any = None, **hyperparameters: Any
-    ) -> Result:
-        """Train from `key`. Other keywords replace float settings, and may be traced.
+    @functools.lru_cache(8)  # A user's own `jit` of the same function compiles nothing.
+    def with_values(**free: Any) -> Train:
+        @compilation_cached()
+        def train(
+            key: PRNGKeyArray, *, state: Any = None, until_step: Any = None, **hyperparameters: Any
+        ) -> Result:
+            """Train from `key`. Other keywords replace float settings, and may be traced.
 
-        So does `env_options`, which is a dict of numbers.
-        """
-        key, changes = as_key(key), checked_floats(runner, hyperparameters)
-        if changes:
-            refuse_inert(config, runner.algorithm.actor, own.names, changes)
-        if not (state is None or isinstance(state, RunState)):
-            raise ConfigError(f"state is a {type(state).__name__}; pass an earlier result.state")
-        part = (state, _checked_step(until_step))
-        if not runner.is_on_host:
-            result = run(key, changes, *part, runner.data)
-            if own.env is not None or ":" in config.env:  # gymnax's need not be waited for.
-                _refuse_blow_ups(runner, result.state)
-            return result
-        refuse_tracing("train", key, changes, part)
-        return _train_on_host(runner, key, changes, *part, learned)
+            So does `env_options`, which is a dict of numbers.
+            """
+            key, changes = as_key(key), checked_floats(runner, hyperparameters)
+            if changes:
+                refuse_inert(config, runner.algorithm.actor, own.names, changes)
+            if not (state is None or isinstance(state, RunState)):
+                raise ConfigError(
+                    f"state is a {type(state).__name__}; pass an earlier result.state"
+                )
+            part = (state, _checked_step(until_step))
+            if not runner.is_on_host:
+                result = run(key, free | changes, *part, runner.data)
+                if own.env is not None or ":" in config.env:  # gymnax's need not be waited for.
+                    _refuse_blow_ups(runner, result.state)
+                return result
+            refuse_tracing("train", key, changes, part)
+            return _train_on_host(runner, key, changes, *part, learned)
 
-    return train
+        return train
+
+    def of(other: RunConfig) -> Train:
+        refuse_inert(other, runner.algorithm.actor, own.names)
+        return with_values(**runner.free_floats(other))
+
+    return of
 
 
 def _refuse_blow_ups(runner: Runner, state: RunState) -> None:

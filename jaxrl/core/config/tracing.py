@@ -2,14 +2,16 @@
 
 import contextlib
 import dataclasses
+import math
 from collections.abc import Container, Mapping
 from typing import Any
 
 import jax
+import numpy as np
 
-from jaxrl.core.config.loading import to_toml
+from jaxrl.core.config.loading import config_class, to_toml
 from jaxrl.core.config.run import TRACED, RunConfig
-from jaxrl.core.config.settings import settings_of
+from jaxrl.core.config.settings import Role, settings_of, with_role
 from jaxrl.core.errors import ConfigError
 
 Floats = dict[str, Any]  # values of float settings, by name
@@ -42,6 +44,21 @@ def floats_among(config: RunConfig, names: Container[str]) -> list[str]:
     known = settings_of(type(config)).items()
     floats = (name for name, x in known if name in names and x.kind is float)
     return [name for name in floats if type(getattr(config, name)) is float]
+
+
+def is_built_in(config: RunConfig) -> bool:
+    """Whether its algorithm is jaxrl's, and its class is no user's subclass."""
+    return config._is_built_in and type(config) is config_class(config.algorithm)
+
+
+def free_floats(config: RunConfig) -> Floats:
+    """The settings of a built-in algorithm whose values need not be compiled into a program.
+
+    A value of 0, 1 or infinity is not among them, since it lets the compiler leave work out.
+    """
+    names = settings_of(type(config)).keys() - with_role(type(config), Role.TASK)
+    values = {x: getattr(config, x) for x in floats_among(config, names) if is_built_in(config)}
+    return {name: np.float32(x) for name, x in values.items() if x not in (0, 1, math.inf)}
 
 
 def program_of(config: RunConfig, varied: Container[str]) -> tuple[str, str]:

@@ -16,7 +16,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree, UInt32
 
 from jaxrl.core.config.options import apart
 from jaxrl.core.config.run import RunConfig
-from jaxrl.core.config.tracing import Floats, with_traced
+from jaxrl.core.config.tracing import Floats, free_floats, with_traced
 from jaxrl.core.errors import DivergedError
 from jaxrl.core.records import Context, Metrics, Packed, Trajectory
 from jaxrl.core.trees import dotted
@@ -25,6 +25,7 @@ from jaxrl.feeds.clocks import Until
 from jaxrl.feeds.feed import ActorStates, Collected, EpisodeTotals
 from jaxrl.networks.policy import Policy, at_home
 from jaxrl.ops.masking import masked, sum_devices
+from jaxrl.training.learning.actors import Actor
 from jaxrl.training.learning.scheduling import Scheduled
 from jaxrl.training.runners import devices
 from jaxrl.training.runners.devices import BY_ENV, SHARED
@@ -132,9 +133,10 @@ class Runner(abc.ABC):
         self.algorithm = self._scheduled.algorithm
         self.clock = self.algorithm.feed.clock(config)
         self.num_test_envs = config.test_group_size if envs.test else 0
+        # `init` traces these to find the shapes of a state, and `advance` reuses those traces.
         self._player = self._player_of(envs.train)
-        # `init` needs the names of the metrics. Under jit, the trace that finds them is reused.
-        self._learn = jax.jit(self._learn, inline=True)  # type: ignore[method-assign]
+        self._learn = partial(jax.jit(partial(_learn, self), inline=True), {}, None)
+        self._settings: Floats = {}  # in place of those that `_player` was made with
 
     @abc.abstractmethod
     def running(self, state: RunState, floats: Floats) -> AbstractContextManager[Running]:
@@ -156,6 +158,10 @@ class Runner(abc.ABC):
     def scored_env(self) -> Any:
         return getattr(self.envs.train, "scored", self.envs.train)
 
+    def free_floats(self, config: RunConfig) -> Floats:
+        """Those that its programs take as arguments. On the host, every step would pay for them."""
+        return {} if self.is_on_host else free_floats(config)
+
     def varied(self, floats: Floats, data: Any = None) -> Self:
         """This runner within a program that takes some settings, options or `data` as arguments."""
         if not floats and data is None:
@@ -164,7 +170,12 @@ class Runner(abc.ABC):
         context = self._given if data is None else self._given._replace(dataset=data)
         runner = self._another(with_traced(self.config, settings), context=context)
         runner.options = self.options | options
+        runner._player, runner._settings = self._player, self._settings | settings
+        runner._learn = partial(self._learn.func, runner._settings, data)
         return runner
+
+    def actor_with(self, floats: Floats) -> Actor:
+        return self.varied(floats).algorithm.actor
 
     def options_at(self, step: Any) -> Floats:
         return self._scheduled.options_at(step) | self.options
@@ -178,7 +189,8 @@ class Runner(abc.ABC):
     @functools.cached_property
     def like(self) -> RunState:
         """The shapes of a state."""
-        return jax.eval_shape(self.jitted(first_state), jax.random.key(0), {})
+        floats = self.free_floats(self.config)
+        return jax.eval_shape(self.jitted(first_state), jax.random.key(0), floats)
 
     def init(self, key: PRNGKeyArray) -> RunState:
         return devices.per_device(self._init, self.mesh, SHARED, LAYOUT)(key)
@@ -224,20 +236,19 @@ class Runner(abc.ABC):
         dtype = self.clock.dtype
         return self.clock.step(state.updates.astype(dtype), state.steps).astype(dtype)
 
-    def _player_of(self, env: Any) -> Callable[[Inputs], CompiledPlayer]:
+    def _player_of(self, env: Any) -> Callable[[Actor, Inputs], CompiledPlayer]:
         rules = Rules(
             self.algorithm.feed.stretch,
             self.config.timeout_is_terminal,
             self.config.resets_per_rollout,
         )
-        return player_of(self.algorithm.actor, compiled_form(env), rules)
+        return player_of(self.actor_with, compiled_form(env), rules)
 
     def _playing(self, state: RunState, tester: Any = None) -> CompiledPlayer:
         step = self.step(state).astype(jnp.float32)
         options = {} if tester else self.options_at(step)
-        return (tester or self._player)(
-            Inputs(state.acting_params, state.origin, step, {}, options)
-        )
+        inputs = Inputs(state.acting_params, state.origin, step, self._settings, options)
+        return (tester or self._player)(self.algorithm.actor, inputs)
 
     def _pauses(self, state: RunState, until: Until) -> Array:
         running = state.running_return
@@ -283,7 +294,7 @@ class Runner(abc.ABC):
     def _when(self, state: RunState) -> tuple[Origin, Array, Array]:
         return state.origin, state.updates, self.step(state).astype(jnp.float32)
 
-    def _learn(
+    def _learned(
         self,
         learner: Any,
         stored: Any,
@@ -336,6 +347,10 @@ class Runner(abc.ABC):
         info = None if totals.info is None else totals.info.sum(0)
         counts, info = sum_devices((jnp.stack(totals[:-1]).sum(1), info), self.axis_name)
         return EpisodeTotals(*counts)._replace(info=info)
+
+
+def _learn(runner: Runner, floats: Floats, data: Any, *arguments: Any) -> tuple[Any, Any, Packed]:
+    return runner.varied(floats, data)._learned(*arguments)
 
 
 def first_state(runner: Runner, key: PRNGKeyArray, floats: Floats) -> RunState:

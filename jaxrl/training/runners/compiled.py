@@ -79,7 +79,8 @@ class CompiledRunner(base.Runner):
             self._compiled(like, floats)
 
     def programs(self) -> dict[str, Program]:
-        return {"update": self._program(self.like, {}, self.context.dataset)}
+        floats = self.free_floats(self.config)
+        return {"update": self._program(self.like, floats, self.context.dataset)}
 
     def _compiled(self, state: RunState, floats: Floats) -> Any:
         program = self._program(state, floats, self.data)

@@ -35,7 +35,7 @@ class Inputs(NamedTuple):
     params: PyTree
     origin: Origin
     step: Any  # at its start
-    floats: Floats = {}  # noqa: RUF012  # on the host, the settings that its programs take
+    floats: Floats = {}  # noqa: RUF012  # the settings that programs take as arguments
     options: Floats = {}  # noqa: RUF012  # of the environment, which have moved
 
 
@@ -134,8 +134,8 @@ class CompiledPlayer:
     """The `Player` of a `CompiledEnv`, within a program."""
 
     env: CompiledEnv
-    actor: Actor
     stretch: Callable[..., Played]
+    actor: Actor
     inputs: Inputs
     starts: PyTree = None
 
@@ -155,13 +155,16 @@ class CompiledPlayer:
     repeat = staticmethod(lax.while_loop)
 
 
-def player_of(actor: Actor, env: CompiledEnv, rules: Rules) -> Callable[[Inputs], CompiledPlayer]:
-    stretch = jax.jit(partial(_play, actor, env, rules), inline=True)
-    return partial(CompiledPlayer, env, actor, stretch)
+def player_of(
+    actor_with: Callable[[Floats], Actor], env: CompiledEnv, rules: Rules
+) -> Callable[[Actor, Inputs], CompiledPlayer]:
+    """Its stretch is traced once, however many programs play it."""
+    stretch = jax.jit(partial(_play, actor_with, env, rules), inline=True)
+    return partial(CompiledPlayer, env, stretch)
 
 
 def _play(
-    actor: Actor,
+    actor_with: Callable[[Floats], Actor],
     env: CompiledEnv,
     rules: Rules,
     inputs: Inputs,
@@ -169,7 +172,7 @@ def _play(
     actors: ActorStates,
     index: Array,
 ) -> Played:
-    env = moved(env, inputs.options)
+    actor, env = actor_with(inputs.floats), moved(env, inputs.options)
     positions = position_at(index, rules.length, jnp.arange(rules.length))
     act = jax.jit(partial(choose, actor), inline=True)  # traced once, for every form
 

@@ -54,7 +54,7 @@ class HostRunner(base.Runner):
             acting = actor_devices(config.num_actor_devices, self.devices, hosts)
         self.acting = [
             ActingPrograms(
-                lambda floats: self.varied(floats).algorithm.actor,
+                self.actor_with,
                 env,
                 acting,
                 Rules(self.algorithm.feed.stretch, config.timeout_is_terminal),
