@@ -4,6 +4,7 @@ As a program, it runs some of them with whatever build `CXX` gives.
 """
 
 import sys
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -88,11 +89,21 @@ def check(seed):
         y, pull_back = jax.vjp(lambda *x: convolve(layer, *x), *arrays)
         return y, *pull_back(dy)
 
+    @jax.jit
+    def in_groups(dy, x, *weights):
+        """Each image has weights of its own, which need no gradient."""
+        weights = [jnp.stack([each] * len(x)) for each in weights]
+        y, pull_back = jax.vjp(
+            lambda x: jax.vmap(partial(convolve, layer))(x, *weights), x[:, None]
+        )
+        return y[:, 0], pull_back(dy[:, None])[0][:, 0]
+
     check_bits(seed)
     shape = jax.eval_shape(layer.by_xla, *arrays).shape
     dy = np.random.default_rng(seed).normal(size=shape).astype("f")
     wanted = expected(layer, *arrays, dy)
-    for found, exact in zip(both(dy, *map(jnp.array, arrays)), wanted, strict=True):
+    results = (*both(dy, *map(jnp.array, arrays)), *in_groups(dy, *arrays))
+    for found, exact in zip(results, (*wanted, *wanted[:2]), strict=True):
         np.testing.assert_allclose(found, exact, 0, 1e-4 * abs(exact).max(), err_msg=str(layer))
 
 

@@ -23,7 +23,7 @@ def plain(state, x, first, input_kernel, hidden_kernel, bias):
     return state, jnp.stack(outputs)
 
 
-@pytest.mark.parametrize("width", [3, 16, 65], ids=["direct", "native", "Winograd"])
+@pytest.mark.parametrize("width", [3, 16, 80], ids=["products", "native", "gate by gate"])
 def test_values_and_gradients_equal_a_plain_loops(width, both_forms):
     rng, frame = np.random.default_rng(0), (2, 7, 4, width)
     shapes = [frame, frame, (3, *frame), *[(3, 3, width, 4 * width)] * 2, (4 * width,)]

@@ -19,13 +19,14 @@ class BitsPass {
     });
   }
 
+  // `d_kernel` may be null.
   void backward(const bool* x, const float* dy, float* d_kernel, float* d_bias) {
-    std::fill_n(d_kernel, l_.channels * l_.outputs, 0.f);
+    if (d_kernel) std::fill_n(d_kernel, l_.channels * l_.outputs, 0.f);
     std::fill_n(d_bias, l_.outputs, 0.f);
     for_strips(x, [&](Index from, Index o, auto& gradient, auto for_rows) {
       std::memcpy(gradient, dy + from, sizeof gradient);
       for (size_t v = 0; v < std::size(gradient); ++v) at(d_bias + o + v * kLanes) += gradient[v];
-      for_rows([&](Index to, int v) { at(d_kernel + to) += gradient[v]; });
+      if (d_kernel) for_rows([&](Index to, int v) { at(d_kernel + to) += gradient[v]; });
     });
   }
 

@@ -69,17 +69,24 @@ void share(ffi::ThreadPool& pool, Index threads, Index tasks, Work work) {
   while (counts->done < tasks) std::this_thread::yield();
 }
 
-// Call `visit(pass, share, group)` for each group, with the method that suits the layer.
+// Call `visit(pass, share, group)` for each group, with the method that suits the layer. Threads
+// share the images of each group or, if there are more groups than images, take whole groups.
 template <class Visit>
 ffi::Error run(ffi::ThreadPool pool, Options o, Layer l, Index groups, bool is_backward,
                Visit visit) {
   const Index products = l.count * l.convolved(l.height) * l.convolved(l.width) * l.size * l.size *
                          l.channels * l.outputs;
-  const Index most = std::min<Index>({l.count, o.threads, products / kLeastProductsInPart});
-  const Index parts = most > 1 ? std::clamp<Index>(pool.num_threads(), 1, most) : 1;
+  const bool by_group = groups > l.count;
+  const Index worthwhile = (by_group ? groups : 1) * products / kLeastProductsInPart;
+  const Index most = std::min<Index>({std::max(groups, l.count), o.threads, worthwhile});
+  const Index threads = most > 1 ? std::clamp<Index>(pool.num_threads(), 1, most) : 1;
+  const Index teams = by_group ? threads : 1, parts = threads / teams;
   auto each = [&](auto pass) {
+    std::vector<decltype(pass)> passes;
+    passes.push_back(std::move(pass));
+    for (Index i = 1; i < teams; ++i) passes.emplace_back(l, parts, is_backward);
     auto shared = [&](Index tasks, auto work) { share(pool, parts, tasks, work); };
-    for (Index g = 0; g < groups; ++g) visit(pass, shared, g);
+    share(pool, teams, groups, [&](Index g, Index team) { visit(passes[team], shared, g); });
   };
   try {
     if (Winograd<3>::suits(l.size, l.stride, l.channels)) {
@@ -123,7 +130,7 @@ ffi::Error forward(ffi::ThreadPool pool, Options o, Input x, Array kernel, Array
   });
 }
 
-// `dx` has no channels if it is not wanted.
+// `dx` has no channels if it is not wanted, and `d_kernel` no outputs.
 ffi::Error backward(ffi::ThreadPool pool, Options o, Input x, Array kernel, Choices choice,
                     Array dy, ffi::Result<Array> dx, ffi::Result<Array> d_kernel,
                     ffi::Result<Array> d_bias) {
@@ -131,7 +138,8 @@ ffi::Error backward(ffi::ThreadPool pool, Options o, Input x, Array kernel, Choi
   if (!l) return refusal();
   const Index groups = x.dimensions()[0], channels = dx->element_count() ? l->channels : 0;
   if (!has_shape(*dx, {groups, l->count, l->height, l->width, channels})) return refusal();
-  if (!(d_kernel->dimensions() == kernel.dimensions())) return refusal();
+  const Index outputs = d_kernel->element_count() ? l->outputs : 0;
+  if (!has_shape(*d_kernel, {groups, l->size, l->size, l->channels, outputs})) return refusal();
   if (x.element_type() == ffi::PRED) {
     if (channels) return refusal();
     for (Index g = 0; g < groups; ++g) {

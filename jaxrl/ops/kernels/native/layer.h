@@ -163,35 +163,36 @@ class Pass {
     });
   }
 
-  // `dx` may be null.
+  // `dx` and `d_kernel` may be null.
   template <class Share>
   void backward(Share share, const float* x, const float* kernel, const int* choice,
                 const float* dy, float* dx, float* d_kernel, float* d_bias) {
+    const Index skipped = d_kernel ? 0 : method_.gradient_size();  // The bias's sums come last.
     share(dx ? p_.filter().slices() : 0,
           [&](Index slice, Index) { method_.take_turned(kernel, slice); });
     share(parts_.size(), [&](Index index, Index) {
       const Part& s = parts_[index];
-      float* d_in = dx ? +s.d_in : nullptr;
-      std::fill_n(+s.sums, sums_size_, 0.f);
+      float *d_in = dx ? +s.d_in : nullptr, *sums = d_kernel ? +s.sums : nullptr;
+      std::fill(s.sums + skipped, s.sums + sums_size_, 0.f);
       for_images(index, [&](Index first, Index n) {
         const Index start = first * p_.in_size();
-        p_.read(n, x + start, s.in);
+        if (sums) p_.read(n, x + start, s.in);
         for (Index i = 0; i < n; ++i) {
           const Index from = (first + i) * p_.out_size();
           p_.read_gradient(dy + from, choice + p_.pools * from, s.out + i * p_.out_image,
                            s.sums + method_.gradient_size());
         }
         if (dx) std::fill_n(d_in, n * p_.in_image + kWidest, 0.f);
-        for_runs(n,
-                 [&](Tiles tiles) { method_.backward(tiles, s.in, s.out, d_in, s.sums, s.work); });
+        for_runs(n, [&](Tiles tiles) { method_.backward(tiles, s.in, s.out, d_in, sums, s.work); });
         if (dx) p_.write_gradient(n, x + start, d_in, dx + start);
       });
     });
     float* sums = parts_[0].sums;  // They are added in order, so timing changes nothing.
     for (size_t index = 1; index < parts_.size(); ++index) {
-      for (Index i = 0; i < sums_size_; i += kLanes) at(sums + i) += at(parts_[index].sums + i);
+      const float* others = parts_[index].sums;
+      for (Index i = skipped; i < sums_size_; i += kLanes) at(sums + i) += at(others + i);
     }
-    method_.finish(sums, d_kernel);
+    if (d_kernel) method_.finish(sums, d_kernel);
     std::copy_n(sums + method_.gradient_size(), p_.outputs, d_bias);
   }
 

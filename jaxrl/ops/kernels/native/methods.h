@@ -65,12 +65,14 @@ class Direct {
                    Rows{out, t.out});
   }
 
-  // Adds to `sums`, and to `d_in` unless it is null. It may add zeros a little past the end.
+  // Adds to `sums` and `d_in`, unless they are null. It may add zeros a little past the end.
   void backward(Tiles t, const float* in, const float* d_out, float* d_in, float* sums,
                 float*) const {
     const Index width = f_.outputs, span = f_.span();
-    product<true>({f_.depth(), t.count, width}, Scattered{in, taps_.data(), t.in}, d_out + t.out[0],
-                  width, Rows{sums, Every{width}});
+    if (sums) {
+      product<true>({f_.depth(), t.count, width}, Scattered{in, taps_.data(), t.in},
+                    d_out + t.out[0], width, Rows{sums, Every{width}});
+    }
     for (Index row = 0; d_in && row < f_.size; ++row) {
       product<true>({t.count, width, span}, Scattered{d_out, t.out, Every{1}},
                     weights_ + row * span, f_.size * span, Rows{d_in + row * f_.in_row, t.in});
@@ -157,7 +159,7 @@ class Winograd {
                 float* work) const {
     const Index width = f_.outputs;
     float* products = work + kRun * in_step_;
-    gather(t, in, work);
+    if (sums) gather(t, in, work);
     for (Index i = 0; i < t.count; ++i) {
       for (Index o = 0; o < width; o += kLanes) {
         transform<A>(d_out + t.out[i] + o, f_.out_row, width, products + i * out_step_ + o,
@@ -166,8 +168,10 @@ class Winograd {
     }
     for (int p = 0; p < 36; ++p) {
       float *left = work + p * depth_, *right = products + p * width;
-      product<true>({depth_, t.count, width}, Scattered{left, Every{1}, Every{in_step_}}, right,
-                    out_step_, Rows{sums + p * point_, Every{width}});
+      if (sums) {
+        product<true>({depth_, t.count, width}, Scattered{left, Every{1}, Every{in_step_}}, right,
+                      out_step_, Rows{sums + p * point_, Every{width}});
+      }
       if (!d_in) continue;
       product<false>({t.count, width, depth_}, Scattered{right, Every{out_step_}, Every{1}},
                      weights_ + p * point_, depth_, Rows{left, Every{in_step_}});

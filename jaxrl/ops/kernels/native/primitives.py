@@ -22,7 +22,7 @@ from jaxrl.ops.kernels.images import Layer
 from jaxrl.ops.kernels.native.building import TARGETS
 
 _WIDEST_VECTOR, _MOST_IN_IMAGE = 16, 2**24  # as the C++ has them
-_MOST_WEIGHTS = 9 * 128**2  # More would not stay in cache, and XLA's products are then faster.
+MOST_WEIGHTS = 9 * 128**2  # More would not stay in cache, and XLA's products are then faster.
 
 _IS_WEIGHT = (False, True, True)  # of x, kernel and bias
 
@@ -40,7 +40,7 @@ def suits(layer: Layer, x: Array, kernel: Array) -> bool:
         and layer.padding in ("SAME", "VALID")
         and (layer.padding == "SAME" or size <= min(x.shape[1:3]))
         and outputs % _WIDEST_VECTOR == 0
-        and kernel.size <= _MOST_WEIGHTS
+        and kernel.size <= MOST_WEIGHTS
         and math.prod(x.shape[1:3]) * max(channels, outputs) <= _MOST_IN_IMAGE
     )
 
@@ -124,7 +124,8 @@ def _backward_shapes(*arrays: Any, layer: Layer, moving: tuple[int, ...]) -> lis
 def _backward_native(*arrays: Array, layer: Layer, moving: tuple[int, ...]) -> list[Array]:
     x, kernel, bias, choices, dy = arrays
     dx = x if 0 in moving else jax.ShapeDtypeStruct((*x.shape[:-1], 0), dy.dtype)
-    found = _call(TARGETS[1], layer, [dx, kernel, bias], x, kernel, choices, dy)
+    dk = kernel if 1 in moving else jax.ShapeDtypeStruct((*kernel.shape[:-1], 0), dy.dtype)
+    found = _call(TARGETS[1], layer, [dx, dk, bias], x, kernel, choices, dy)
     return [found[i] for i in moving]
 
 
