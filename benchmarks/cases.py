@@ -32,6 +32,10 @@ FARAMA = {"env": "minigrid:KeyCorridorS3R3", "total_steps": 24_000}
 JAXRL = Entrant("jaxrl", "jaxrl")
 REJAX = Entrant("rejax", "rejax", "rejax")
 SB3 = Entrant("sb3", "sb3", "sb3")
+NOTEBOOK = (
+    Entrant("jaxrl", "notebook"),
+    *(Entrant(x, "notebook", variant=x) for x in ("tuned", "again", "changed", "new process")),
+)
 ATARI = (
     Entrant("jaxrl", "host"),
     Entrant("sb3", "sb3_atari", "sb3"),
@@ -54,6 +58,13 @@ SB3_REPLAY = Entrant("sb3", "sb3_replay", "sb3", variant="stable_baselines3")
 SBX = Entrant("sbx", "sb3_replay", "sbx", variant="sbx")
 CONTINUOUS = (JAXRL, SBX, REJAX, SB3_REPLAY)
 MUJOCO = (Entrant("jaxrl", "host"), SBX)
+# The wide products of a step. Both critics have a target, a forward and two backward ones. SAC's
+# actor adds four, and four through the critics. TD3's adds one, and five on every other step.
+# Each of Brax's four wide layers has one to act and three in each of four epochs, for 256 steps.
+PRODUCTS = {
+    name: Entrant("products alone", "products", variant=str(count))
+    for name, count in {"sac": 16, "td3": 11.5, "brax": 4 * 13 / 256}.items()
+}
 BUFFERS = (Entrant("1,000,000 steps", "buffers"),)
 # What every peer can do too.
 PLAIN_DQN = {"rollout_length": 1, "num_batches": 1, "n_step": 1, "double": False, "dueling": False}
@@ -151,6 +162,13 @@ SUITES = {
         ),
         "ppo-breakout-16": Case("ppo/breakout", 32_768, (JAXRL, REJAX), seeds=16),
         "a2c-cartpole": Case("a2c/cartpole", 102_400, (JAXRL, SB3)),
+        "notebook": Case("a2c", 200_000, NOTEBOOK),
+        "minatar-seaquest": Case(
+            "a2c/cartpole",
+            64_000,
+            (Entrant("jaxrl", "env"), Entrant("gymnax", "env", variant="gymnax")),
+            {"env": "Seaquest-MinAtar", "num_envs": 64},
+        ),
     },
     "off-policy": {
         "dqn-cartpole": Case("dqn/cartpole", 40_000, (JAXRL, REJAX, SB3_REPLAY), PLAIN_DQN),
@@ -158,8 +176,14 @@ SUITES = {
         "pqn-cartpole": Case("pqn/cartpole", 409_600, (JAXRL, REJAX), {"optimizer": "adam"}),
         "pqn-breakout": Case("pqn/minatar", 204_800, (JAXRL, REJAX), FLAT | {"optimizer": "adam"}),
         **{f"{x}-pendulum": Case(f"{x}/pendulum", 3000, CONTINUOUS, EARLY) for x in ("sac", "td3")},
-        **{f"{x}-wide": Case(f"{x}/pendulum", 1200, CONTINUOUS, WIDE) for x in ("sac", "td3")},
-        **{f"{x}-cheetah": Case(f"{x}/mujoco", 1200, MUJOCO, EARLY) for x in ("sac", "td3")},
+        **{
+            f"{x}-wide": Case(f"{x}/pendulum", 1200, (*CONTINUOUS, PRODUCTS[x]), WIDE)
+            for x in ("sac", "td3")
+        },
+        **{
+            f"{x}-cheetah": Case(f"{x}/mujoco", 1200, (*MUJOCO, PRODUCTS[x]), EARLY)
+            for x in ("sac", "td3")
+        },
         "buffer": Case("dqn/cartpole", 80_000, BUFFERS, {"buffer_size": 10**6}),
         "buffer-prioritized": Case(
             "dqn/cartpole", 80_000, BUFFERS, {"buffer_size": 10**6, "prioritized": True}
@@ -185,7 +209,7 @@ SUITES = {
         "crowd": Case("ppo/simple_spread", 768_000, CROWDS, {"num_envs": 240}),
     },
     "suites": {
-        "brax": Case("ppo/brax", 102_400, BRAX, FEWER),
+        "brax": Case("ppo/brax", 102_400, (*BRAX, PRODUCTS["brax"]), FEWER),
         "brax-quick": Case("ppo/brax_quick", 204_800, BRAX, LIKE_BRAX),
         "playground-quick": Case("ppo/playground_quick", 499_712, BRAX, LIKE_BRAX),
         "tiny-brax": Case("ppo/brax_quick", 102_400, SIMULATOR, TINY),
@@ -231,7 +255,7 @@ SUITES = {
         "maze": Case(
             "a2c/cartpole",
             3_072_000,
-            (Entrant("jaxrl", "maze"), Entrant("minigrid", "maze", variant="farama")),
+            (Entrant("jaxrl", "env"), Entrant("minigrid", "env", variant="farama")),
             {"env": "grid:KeyCorridorS3R3", "num_envs": 1024, "rollout_length": 100},
         ),
         "amigo": Case(

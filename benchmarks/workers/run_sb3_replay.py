@@ -5,8 +5,9 @@ import time
 from functools import partial
 
 import sb3_model
-from common import finish, peak_mib, read_job, variant
+from common import EPISODES, finish, peak_mib, read_job, variant
 from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.evaluation import evaluate_policy
 
 UNTIMED_STEPS = 64  # after the warm-up
 
@@ -15,7 +16,8 @@ assert settings["activation"] == "relu"  # the default of both
 sizes = settings["hidden_sizes"]
 if "critic_sizes" in settings:
     sizes = {"pi": sizes, "qf": settings["critic_sizes"]}
-env = make_vec_env(partial(sb3_model.make_env, settings["env"]), settings["num_envs"], seed=seed)
+make_env = partial(sb3_model.make_env, settings["env"])
+env = make_vec_env(make_env, settings["num_envs"], seed=seed)
 library = importlib.import_module(variant())
 model = sb3_model.build_replay(library, settings, seed, env, {"net_arch": sizes})
 starts: list[tuple[float, int]] = []
@@ -29,9 +31,15 @@ def start_the_clock(*_: object) -> bool:
 
 model.learn(settings["total_steps"], start_the_clock)
 ((started, first_step),) = starts
+speed, peak = (model.num_timesteps - first_step) / (time.perf_counter() - started), peak_mib()
+returns = []
+if ":" not in settings["env"]:  # A run on MuJoCo is too short to learn anything.
+    envs = make_vec_env(make_env, EPISODES, seed=2**31)
+    returns = [float(evaluate_policy(model, envs, EPISODES, deterministic=False)[0])]
 finish(
     ["stable-baselines3", "gymnasium", *(["sbx-rl", "jax"] if variant() == "sbx" else ["torch"])],
     device="cpu",
-    steps_per_second=(model.num_timesteps - first_step) / (time.perf_counter() - started),
-    peak_mib=peak_mib(),
+    steps_per_second=speed,
+    peak_mib=peak,
+    returns=returns,
 )

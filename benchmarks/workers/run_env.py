@@ -1,4 +1,7 @@
-"""A maze alone, with random actions, resets and whole observations: ours, or Farama's."""
+"""An environment alone, with random actions, resets and whole observations.
+
+The variants are the originals: Farama's maze, and gymnax's own step of MinAtar Seaquest.
+"""
 
 import jax
 import numpy as np
@@ -10,15 +13,20 @@ FARAMA_SHARE = 200  # It plays this many times fewer environments.
 
 settings, (seed,) = read_job()
 length = settings["total_steps"] // settings["num_envs"]
-count = max(1, settings["num_envs"] // FARAMA_SHARE) if variant() else settings["num_envs"]
-actions = np.random.default_rng(seed).integers(7, size=(length, count), dtype=np.int32)
+is_faramas, env = variant() == "farama", make_env(settings["env"], {})
+count = max(1, settings["num_envs"] // FARAMA_SHARE) if is_faramas else settings["num_envs"]
+actions = np.random.default_rng(seed).integers(env.spec.action.size, size=(length, count))
+actions = np.int32(actions)
+if variant() == "gymnax":
+    from jaxrl.envs.gymnax import seaquest
 
-if variant():
+    seaquest.step_env = env.env.step_env
+
+if is_faramas:
     pool = make_env(f"mini{settings['env']}", {}).open(list(range(count)))
     pool.reset()
     resets, seconds = timed(lambda: sum(int(pool.step(row).first.sum()) for row in actions))
 else:
-    env = make_env(settings["env"], {})
     keys = jax.random.split(jax.random.key(seed), (length, count))
 
     @jax.jit
@@ -33,7 +41,7 @@ else:
     (firsts, _), seconds = timed(lambda: jax.block_until_ready(program(actions, keys)))
     resets = int(firsts.sum())
 finish(
-    ["jaxrl", "jax"] + ["minigrid"] * bool(variant()),
+    ["jaxrl", "jax", "minigrid" if is_faramas else "gymnax"],
     steps_per_second=(actions.size - resets) / seconds,
     peak_mib=peak_mib(),
 )
