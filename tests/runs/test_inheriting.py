@@ -38,18 +38,16 @@ def test_a_target_follows_the_policy_of_another_algorithm_which_plays_the_warm_u
 
 
 @pytest.mark.optimized
-def test_a_trained_sac_stays_good(tmp_path):
+def test_a_trained_sac_stays_good_at_a_lower_rate(tmp_path):
     config = jaxrl.load_config("sac/pendulum", total_steps=8000, batch_size=64)
     policy = jaxrl.fit(config, tmp_path / "a").policy
     assert jaxrl.evaluate(policy, config.env, jax.random.fold_in(KEY, 2)).returns.mean() > -250
-    rows, config = [], dataclasses.replace(config, total_steps=2500, seed=1)
+    # At the preset's rate, a third of the seeds dip while the buffer holds only a few episodes.
+    rows, config = [], dataclasses.replace(config, total_steps=2500, seed=1, learning_rate=3e-4)
     options = {"init_from": tmp_path / "a", "eval_every_steps": 500, "callback": rows.append}
     jaxrl.fit(config, tmp_path / "b", **options)
     scores = [row["eval/episode_return"] for row in rows if "eval/episode_return" in row]
-    # Its buffer holds only a few episodes, so one score may dip. A random policy has -1,200.
-    assert (
-        len(scores) == 5 and sorted(scores)[1] > -400 and min(scores) > -700 and scores[-1] > -250
-    )
+    assert len(scores) == 5 and min(scores) > -250  # A random policy has -1,200.
 
 
 def test_a_gaussian_that_was_not_stretched_is_not_taken_for_one_that_is(tmp_path):
