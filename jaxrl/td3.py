@@ -81,7 +81,8 @@ def build(config: Config, context: extend.Context, actor_loss: Any = None) -> ex
         objective = partial(actor_loss, actor) if actor_loss else loss
         state, means = descent.step(partial(objective, judge=judge), state, batch)
         if config.target_actor:
-            target = optax.incremental_update(state.params.weights, state.target, config.tau)
+            tau = jnp.float32(config.tau)
+            target = optax.incremental_update(state.params.weights, state.target, tau)
             state = state._replace(target=target, critics=critics.follow(state.critics))
         return state, means["loss"]
 

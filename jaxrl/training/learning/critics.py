@@ -123,7 +123,7 @@ class Critics:
         if not self._has_targets:
             return state
         return state._replace(
-            targets=optax.incremental_update(state.weights, state.targets, self._tau)
+            targets=optax.incremental_update(state.weights, state.targets, jnp.float32(self._tau))
         )
 
     def _outputs(

@@ -9,6 +9,7 @@ from typing import Any
 import chex
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from jax import lax
 from jax.flatten_util import ravel_pytree
@@ -217,12 +218,11 @@ def descent(
         progress = count * every % total / total if config.anneal_learning_rate else 0
         return config.learning_rate * (1 - progress)
 
+    beta1: Any = np.float32(1) * config.adam_beta1  # so that 1 - beta1 rounds as a traced one does
     if weight_decay is not None and config.optimizer == "adam":
-        step = optax.adamw(
-            rate, config.adam_beta1, eps=config.optimizer_eps, weight_decay=weight_decay
-        )
+        step = optax.adamw(rate, beta1, eps=config.optimizer_eps, weight_decay=weight_decay)
     elif config.optimizer != "rmsprop":
-        step = getattr(optax, config.optimizer)(rate, config.adam_beta1, eps=config.optimizer_eps)
+        step = getattr(optax, config.optimizer)(rate, beta1, eps=config.optimizer_eps)
     else:
         is_old = config.rmsprop_form == "tensorflow"
         step = optax.rmsprop(
