@@ -56,8 +56,10 @@ def free_floats(config: RunConfig) -> Floats:
 
     A value of 0, 1 or infinity is not among them, since it lets the compiler leave work out.
     """
+    if not is_built_in(config):
+        return {}
     names = settings_of(type(config)).keys() - with_role(type(config), Role.TASK)
-    values = {x: getattr(config, x) for x in floats_among(config, names) if is_built_in(config)}
+    values = {x: getattr(config, x) for x in floats_among(config, names)}
     return {name: np.float32(x) for name, x in values.items() if x not in (0, 1, math.inf)}
 
 
