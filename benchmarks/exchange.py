@@ -73,7 +73,7 @@ def efficiency(counts: Counter[str], shape: tuple[int, ...]) -> float:
     return computing / (computing + sending + counts["reductions"] * hops * HOP_SECONDS)
 
 
-@mock.patch.object(building, "is_available", lambda: False)  # A native layer hides its products.
+@mock.patch.object(building, "is_available", lambda _: False)  # A native layer hides its products.
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("presets", nargs="*", default=PRESETS)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from collections.abc import Callable
 
 import flax.linen as nn
 import jax.numpy as jnp
@@ -9,7 +10,8 @@ from jax import lax
 from jaxtyping import Array, Float
 
 from jaxrl.networks import modes
-from jaxrl.ops.kernels.convolution import convolve, dense
+from jaxrl.ops.kernels.convolution import convolve
+from jaxrl.ops.kernels.dense import ACTIVATIONS, dense
 from jaxrl.ops.kernels.images import Layer
 
 GAIN = math.sqrt(2)
@@ -27,7 +29,7 @@ class Linear(nn.Module):
     gain: float | None
 
     @nn.compact
-    def __call__(self, x: Array) -> Array:
+    def __call__(self, x: Array, _activation: Callable[[Array], Array] | None = None) -> Array:
         init = nn.initializers.glorot_uniform()
         if self.gain is not None:
             init = nn.initializers.orthogonal(self.gain, column_axis=0)
@@ -36,8 +38,13 @@ class Linear(nn.Module):
         # A CPU multiplies `[B, 1, F]`, as one observation under vmap is, a row at a time.
         rows = x.reshape(*(n for n in x.shape[:-1] if n != 1), x.shape[-1])
         dtype = jnp.float32 if x.dtype == bool else x.dtype
-        y = dense(rows, weight.astype(dtype), bias.astype(dtype))
+        y = dense(rows, weight.astype(dtype), bias.astype(dtype), _activation)
         return y.reshape(*x.shape[:-1], self.size)
+
+    @nn.nowrap  # so that an activation's own parameters belong to the caller
+    def activated(self, activation: Callable[[Array], Array], x: Array) -> Array:
+        """`activation(self(x))`. A CPU takes a narrow layer and its tanh or ReLU as one kernel."""
+        return self(x, activation) if activation in ACTIVATIONS else activation(self(x))
 
 
 class Conv(nn.Module):

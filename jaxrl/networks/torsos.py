@@ -30,7 +30,7 @@ class MLP(nn.Module):
             arrays = [to_float(x, self.dtype) for x in arrays]
         x = jnp.concatenate([x.reshape(len(x), x.size // len(x)) for x in arrays], axis=-1)
         for index, size in enumerate(self.hidden_sizes):
-            x = self.activation(Linear(size, GAIN, name=f"dense_{index}")(x))
+            x = Linear(size, GAIN, name=f"dense_{index}").activated(self.activation, x)
         return x
 
 

@@ -209,7 +209,7 @@ Distribution = Categorical | MultiCategorical | DiagonalGaussian | Hybrid
 
 def _log_slope(u: Array) -> Array:
     """log(1 - tanh(u)²), in a form that stays exact at the bounds."""
-    return 2 * (math.log(2) - u - jax.nn.softplus(-2 * u))
+    return 2 * (math.log(2) - abs(u) - jnp.log(1 + jnp.exp(-2 * abs(u))))
 
 
 def _expectation(log_p: Array, x: Array) -> Array:

@@ -9,10 +9,9 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float
 
-from jaxrl.ops.kernels.convolution import convolve, is_native
+from jaxrl.ops.kernels.convolution import MOST_WEIGHTS, convolve, is_native
 from jaxrl.ops.kernels.forms import by_platform
 from jaxrl.ops.kernels.images import Layer, by_xla
-from jaxrl.ops.kernels.native.primitives import MOST_WEIGHTS
 
 State = tuple[Float[Array, "B H W C"], Float[Array, "B H W C"]]  # cell and output
 Convolution = Callable[[Array], Callable[[Array], Array]]  # from a kernel

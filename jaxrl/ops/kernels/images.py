@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jaxtyping import Array
 
@@ -22,10 +23,21 @@ class Layer(NamedTuple):
     rectifies: bool = False  # its input, with a ReLU
     pools: bool = False  # its output, to the greatest of each 3x3 window at stride 2, "SAME"
 
-    def sides(self, image: tuple[int, ...], size: int) -> list[int]:
-        """The result's height and width, for a square kernel."""
-        lost, stride = (size - 1) * (self.padding == "VALID"), self.stride * (1 + self.pools)
-        return [-((lost - side) // stride) for side in image]
+    @property
+    def library(self) -> str:
+        return "convolution"
+
+    @property
+    def options(self) -> tuple[int, ...]:
+        return self.stride, self.padding == "SAME", self.rectifies, self.pools
+
+    def results(self, x: Any, kernel: Any) -> list[Any]:
+        """The native form's: the images, and the pool's choices."""
+        lost = (kernel.shape[1] - 1) * (self.padding == "VALID")
+        sides = [-((lost - side) // (self.stride * (1 + self.pools))) for side in x.shape[2:4]]
+        shape, outputs = (*x.shape[:2], *sides), kernel.shape[-1]
+        y = x.update(shape=(*shape, outputs), weak_type=False)
+        return [y, y.update(shape=(*shape, outputs * self.pools), dtype=np.dtype("int32"))]
 
     def by_xla(self, x: Array, kernel: Array, bias: Array) -> Array:
         return self._by(by_xla, _pool_by_xla, x, kernel, bias)
@@ -34,7 +46,6 @@ class Layer(NamedTuple):
         return self._by(by_products, _pool_by_slices, x, kernel, bias)
 
     def _by(self, convolve: Any, pool: Any, x: Array, kernel: Array, bias: Array) -> Array:
-        x = x.astype(kernel.dtype)
         y = convolve(jax.nn.relu(x) if self.rectifies else x, kernel, self.stride, self.padding)
         return pool(y + bias) if self.pools else y + bias
 

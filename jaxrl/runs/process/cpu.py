@@ -86,7 +86,7 @@ def try_to_tune(settings: RunConfig, num_runs: int) -> dict[str, str]:
     elif applied != plan:
         return wanted | count | {_TUNED: plan}
     if is_on_host(settings.env):
-        _keep_freed_memory()
+        _keep_freed_memory(has_huge_blocks=not is_mlp)
     return {}
 
 
@@ -106,10 +106,12 @@ def _wake_without_preempting() -> None:
             os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
 
 
-def _keep_freed_memory() -> None:
+def _keep_freed_memory(*, has_huge_blocks: bool) -> None:
     """glibc hands large blocks back to the kernel, so every update would fault them in again."""
     is_set = any(name.startswith(("MALLOC_", "GLIBC_TUNABLES")) for name in os.environ)
     if platform.libc_ver()[0] == "glibc" and not is_set:
-        # The heaps of further arenas are too small for those blocks.
-        for option, value in ((_M_TRIM_THRESHOLD, 2**30), (_M_MMAP_MAX, 0), (_M_ARENA_MAX, 1)):
+        options = {_M_TRIM_THRESHOLD: 2**30, _M_MMAP_MAX: 0}
+        # The heaps of further arenas are too small for huge blocks. But with one arena, every
+        # step searches among the holes that compiling left.
+        for option, value in (options | ({_M_ARENA_MAX: 1} if has_huge_blocks else {})).items():
             ctypes.CDLL(None).mallopt(option, value)

@@ -19,6 +19,7 @@ from jaxrl.core.config.parts import OptimizerConfig
 from jaxrl.core.errors import ConfigError
 from jaxrl.core.records import BY_ROW, Context, Metrics, Packed, Trajectory
 from jaxrl.networks import modes
+from jaxrl.ops.kernels.vectors import on_one_vector
 from jaxrl.ops.masking import masked, sum_devices
 from jaxrl.training.learning.actors import Actor
 from jaxrl.training.learning.minibatches import Minibatches
@@ -228,8 +229,7 @@ def descent(
         step = optax.rmsprop(
             rate, 0.99, config.optimizer_eps, initial_scale=float(is_old), eps_in_sqrt=is_old
         )
-    # One flat vector takes a few large operations, where a tree takes several per layer.
-    optimizer = optax.flatten(optax.chain(clip, step))
+    optimizer = on_one_vector(optax.chain(clip, step))
     return Descent(freezing(optimizer, config.freeze, part), context.axis_name, actor, together)
 
 

@@ -1,6 +1,6 @@
 """Drawn layers, and the native form beside a float64 one in NumPy that shares nothing with it.
 
-As a program, it runs some of them with whatever build `CXX` gives.
+As a program, it runs some of them with whatever build `CXX` gives, or only the dense ones.
 """
 
 import sys
@@ -10,9 +10,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxrl.ops.kernels.convolution import convolve, dense, has_native_form
+from jaxrl.ops.kernels.convolution import convolve, is_native
+from jaxrl.ops.kernels.dense import ACTIVATIONS, dense
 from jaxrl.ops.kernels.images import Layer
-from jaxrl.ops.kernels.native import primitives
 
 # Size, stride and channels. The first five take Winograd's method.
 FILTERS = [(3, 1, 16), (3, 1, 48), (4, 2, 8), (8, 4, 4), (6, 2, 8), (3, 1, 3), (5, 2, 7), (1, 1, 1)]
@@ -60,29 +60,42 @@ def expected(layer, x, kernel, bias, dy):
     return y, dx, np.reshape(d_kernel, kernel.shape), d_out.sum((0, 1, 2))
 
 
-def check_bits(seed):
+def check_dense(seed):
+    """Two groups. A fourth have booleans, and every seventh has rows for several threads."""
     rng = np.random.default_rng(seed)
-    count, inputs, outputs = rng.integers(1, 9), rng.integers(128, 300), 16 * rng.integers(1, 11)
-    x = rng.random((count, inputs)) < rng.choice([0, 0.1, 0.5, 1])
-    weight, bias, dy = (
-        rng.normal(size=s).astype("f") for s in [(outputs, inputs), outputs, (count, outputs)]
-    )
+    is_bits, activation = seed % 4 == 3, ACTIVATIONS[seed % 3]
+    inputs = rng.integers(1, 700) if is_bits else rng.choice([1, 3, 23, 16, 64, 80])
+    outputs, rows = rng.choice([1, 2, 4, 5, 16, 37, 64, 144]), rng.choice([1, 3, 8, 97, 200])
+    if seed % 7 == 0:
+        inputs, outputs, rows = (
+            *rng.choice([97, 112, 128], 2),
+            rng.integers(1500, 1700) * 4**is_bits,
+        )
+    shapes = [(rows, inputs), (outputs, inputs), (outputs,), (rows, outputs)]
+    x, weight, bias, dy = (rng.normal(size=(2, *shape)).astype("f") for shape in shapes)
+    x = x > rng.choice([-9, 0, 1.3, 9]) if is_bits else x / np.float32(inputs**0.5)
 
     @jax.jit
-    def both(x, *weights):
-        y, pull_back = jax.vjp(lambda *weights: dense(x, *weights), *weights)
-        return y, *pull_back(dy)
+    def both(dy, *arrays):
+        layer = jax.vmap(partial(dense, activation=activation))
+        y, pull_back = jax.vjp(layer, *arrays)
+        _, to_bias = jax.vjp(partial(layer, *arrays[:2]), arrays[2])
+        dx, *others = pull_back(dy)
+        return y, *others, *to_bias(dy), *[dx] * (not is_bits)
 
-    assert "jaxrl_backward" in both.lower(x, weight, bias).as_text()
-    for found, exact in zip(
-        both(x, weight, bias), [x @ weight.T + bias, dy.T @ x, dy.sum(0)], strict=True
-    ):
-        np.testing.assert_allclose(found, exact, 0, 1e-4)
+    z = np.float64(x) @ weight.mT + bias[:, None]
+    dy *= abs(z) > 1e-3  # where rounding decides a ReLU
+    y, slope = [(z, 1), (np.tanh(z), np.cosh(z) ** -2), (z.clip(0), z > 0)][seed % 3]
+    dz = np.float64(dy) * slope
+    wanted = [y, dz.mT @ x, dz.sum(1), dz.sum(1), *[dz @ weight] * (not is_bits)]
+    assert "jaxrl_dense_backward" in both.lower(dy, x, weight, bias).as_text()
+    for found, exact in zip(both(dy, x, weight, bias), wanted, strict=True):
+        np.testing.assert_allclose(found, exact, 0, 2e-5 * max(abs(exact).max(), 1))
 
 
 def check(seed):
     layer, arrays = drawn(seed)
-    assert has_native_form() and primitives.suits(layer, *arrays[:2])
+    assert is_native(layer, *arrays[:2])
 
     @jax.jit
     def both(dy, *arrays):
@@ -98,7 +111,6 @@ def check(seed):
         )
         return y[:, 0], pull_back(dy[:, None])[0][:, 0]
 
-    check_bits(seed)
     shape = jax.eval_shape(layer.by_xla, *arrays).shape
     dy = np.random.default_rng(seed).normal(size=shape).astype("f")
     wanted = expected(layer, *arrays, dy)
@@ -109,5 +121,7 @@ def check(seed):
 
 if __name__ == "__main__":
     for seed in range(int(sys.argv[1])):
-        check(seed)
+        check_dense(seed)
+        if "dense" not in sys.argv:
+            check(seed)
     print("agreed")

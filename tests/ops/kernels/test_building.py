@@ -39,12 +39,13 @@ def newer_compiler(tmp_path, monkeypatch):
 def test_the_library_takes_its_own_runtime_and_is_not_built_again(newer_compiler):
     builds = newer_compiler("/somewhere/libstdc++.a")
     for _ in range(2):
-        assert (building._library().answer(), builds()) == (42, 2)
+        assert (building._library("dense").answer(), builds()) == (42, 2)
 
 
 def test_with_no_runtime_to_take_the_cause_is_named_and_it_is_not_built_again(newer_compiler):
     builds = newer_compiler("libstdc++.a")  # as a compiler answers when it has none
     for _ in range(2):
+        building._warn.cache_clear()
         with pytest.warns(UserWarning, match="not be loaded.*undefined symbol.*no newer than"):
-            assert not building.is_available.__wrapped__()
+            assert not building.is_available.__wrapped__("dense")
         assert builds() == 1

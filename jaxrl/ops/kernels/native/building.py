@@ -18,8 +18,6 @@ import jaxlib
 from jaxrl.core.errors import one_line
 from jaxrl.core.machine import cache_folder
 
-TARGETS = ("jaxrl_forward", "jaxrl_backward")
-
 _HERE = Path(__file__).parent
 _FLAGS = ("-std=c++17", "-O3", "-ffp-contract=fast", "-fPIC")
 # For a compiler that is newer than the C++ library of the system, or of conda.
@@ -30,11 +28,16 @@ class _LoadError(OSError):
     """The C++ was compiled, and this process cannot load the result."""
 
 
+def targets(name: str) -> tuple[str, str]:
+    """What XLA calls in the library that is built from `name`.cc."""
+    return f"jaxrl_{name}_forward", f"jaxrl_{name}_backward"
+
+
 @functools.cache
-def is_available() -> bool:
-    """Whether XLA can call `TARGETS`. The first call may compile them, or warn that it cannot."""
+def is_available(name: str) -> bool:
+    """Whether XLA can call its `targets`. The first call may build them, or warn that it cannot."""
     try:
-        library = _library()
+        library = _library(name)
     except (OSError, ValueError, subprocess.CalledProcessError) as error:
         lines = getattr(error, "stderr", "").splitlines()
         cause = next((x for x in lines if "error" in x), one_line(error))
@@ -44,48 +47,50 @@ def is_available() -> bool:
                 f"loaded ({error}); name in CXX a compiler that is no newer than the system's C++ "
                 "library, or set XDG_CACHE_HOME to a folder from which programs may run"
             )
-        warnings.warn(
-            f"some layers take XLA's slower form, because the native one could not be {advice}",
-            stacklevel=2,
-        )
+        _warn(f"some layers take XLA's slower form, because the native one could not be {advice}")
         return False
-    for name in TARGETS:
-        jax.ffi.register_ffi_target(name, jax.ffi.pycapsule(getattr(library, name)))
+    for target in targets(name):
+        jax.ffi.register_ffi_target(target, jax.ffi.pycapsule(getattr(library, target)))
     return True
 
 
-def _library() -> ctypes.CDLL:
+@functools.cache  # so that two libraries with one cause give one line
+def _warn(message: str) -> None:
+    warnings.warn(message, stacklevel=3)
+
+
+def _library(name: str) -> ctypes.CDLL:
     native = "-mcpu=native" if platform.machine() in ("arm64", "aarch64") else "-march=native"
     compiler, *own_flags = shlex.split(os.environ.get("CXX", "").strip() or "c++")
     command = [compiler, *_FLAGS, native, *own_flags]
     # These macros name the compiler and the processor's features. Machines may share a home.
     macros = sorted(_run(*command, "-dM", "-E", "-x", "c++", os.devnull).splitlines())
     try:
-        return _built(command, macros)
+        return _built(name, command, macros)
     except _LoadError:
         if not Path(_run(*command, "-print-file-name=libstdc++.a").strip()).is_absolute():
             raise
-        return _built([*command, *_OWN_RUNTIME], macros)
+        return _built(name, [*command, *_OWN_RUNTIME], macros)
 
 
-def _built(command: list[str], macros: list[str]) -> ctypes.CDLL:
+def _built(name: str, command: list[str], macros: list[str]) -> ctypes.CDLL:
     """A build's name is what went into it, and then a hash of what came out.
 
     It appears by a rename, so jobs that start together each see a whole one or none. One that does
     not load is kept too, since building it again would give the same.
     """
     sources = [x.read_bytes() for x in sorted(_HERE.iterdir()) if x.suffix in (".h", ".cc")]
-    recipe = _hash(repr((command, macros, sources, jaxlib.__version__)).encode())
+    recipe = _hash(repr((name, command, macros, sources, jaxlib.__version__)).encode())
 
     cache = cache_folder()
     for build in cache.glob(f"{recipe}-*.so") if cache else ():
         if _is_whole(build):
             return _loaded(build)
     with tempfile.TemporaryDirectory(dir=cache) as folder:
-        build = Path(folder, "new.so")
-        _run(*command, "-shared", f"-I{jax.ffi.include_dir()}", _HERE / "calls.cc", "-o", build)
-        name = f"{recipe}-{_hash(build.read_bytes())}.so"
-        return _loaded(build.replace((cache or Path(folder)) / name))
+        build, source = Path(folder, "new.so"), _HERE / f"{name}.cc"
+        _run(*command, "-shared", f"-I{jax.ffi.include_dir()}", source, "-o", build)
+        whole = (cache or Path(folder)) / f"{recipe}-{_hash(build.read_bytes())}.so"
+        return _loaded(build.replace(whole))
 
 
 def _is_whole(build: Path) -> bool:

@@ -1,13 +1,12 @@
-"""The native layer as three JAX primitives: itself, its tangent, and that tangent's transpose.
+"""A native layer as three JAX primitives: itself, its tangent, and that tangent's transpose.
 
 A `custom_vjp` would rule out `jax.jvp` and second derivatives. Here those take the plain form, and
 so does an export. Every array has a first axis over groups, each with weights of its own.
 """
 
-import math
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, Protocol
 
 import jax
 import jax.numpy as jnp
@@ -18,36 +17,44 @@ from jax.interpreters import ad, batching, mlir
 from jaxtyping import Array
 
 from jaxrl.core.machine import usable_cores
-from jaxrl.ops.kernels.images import Layer
-from jaxrl.ops.kernels.native.building import TARGETS
-
-_WIDEST_VECTOR, _MOST_IN_IMAGE = 16, 2**24  # as the C++ has them
-MOST_WEIGHTS = 9 * 128**2  # More would not stay in cache, and XLA's products are then faster.
+from jaxrl.ops.kernels.forms import forced, is_for_cpu
+from jaxrl.ops.kernels.native import building
 
 _IS_WEIGHT = (False, True, True)  # of x, kernel and bias
 
 
-def suits(layer: Layer, x: Array, kernel: Array) -> bool:
-    """Booleans suit only as a dense layer's inputs."""
-    is_bits = x.dtype == bool and x.shape[1:3] == kernel.shape[:2] == (1, 1) and not layer.pools
-    if not (kernel.dtype == jnp.float32 and (is_bits or x.dtype == jnp.float32) and x.ndim == 4):
-        return False
-    if not all(isinstance(size, int) and size > 0 for size in (*x.shape, *kernel.shape)):
-        return False
-    size, width, channels, outputs = kernel.shape
-    return (
-        layer.stride <= size == width
-        and layer.padding in ("SAME", "VALID")
-        and (layer.padding == "SAME" or size <= min(x.shape[1:3]))
-        and outputs % _WIDEST_VECTOR == 0
-        and kernel.size <= MOST_WEIGHTS
-        and math.prod(x.shape[1:3]) * max(channels, outputs) <= _MOST_IN_IMAGE
-    )
+class Layer(Protocol):
+    """It is hashable, and holds no arrays."""
+
+    @property
+    def library(self) -> str: ...
+
+    @property
+    def options(self) -> tuple[int, ...]:
+        """For the C++."""
+
+    def results(self, x: Any, kernel: Any) -> list[Any]:
+        """Their types, from those of all groups. The backward call is given the last of them."""
+
+    def by_xla(self, x: Array, kernel: Array, bias: Array) -> Array:
+        """The first result, of one group."""
+
+
+def has_library(name: str) -> bool:
+    """A machine that trains on an accelerator never compiles it."""
+    return forced.value == "auto" and is_for_cpu() and building.is_available(name)
+
+
+def takes(x: Array, kernel: Array, most_weights: int) -> bool:
+    """What every native layer asks of its arrays. An export's sizes may be symbols."""
+    has_sizes = all(isinstance(size, int) and size > 0 for size in (*x.shape, *kernel.shape))
+    return has_sizes and kernel.dtype == jnp.float32 and kernel.size <= most_weights
 
 
 def apply(layer: Layer, *arrays: Array) -> Array:
     """Of `x`, `kernel` and `bias`."""
-    return _forward.bind(*(x[None] for x in _varying_alike(arrays)), layer=layer)[0][0]
+    in_a_group = (lax.reshape(x, (1, *x.shape)) for x in _varying_alike(arrays))
+    return lax.squeeze(_forward.bind(*in_a_group, layer=layer)[0], (0,))
 
 
 def _varying_alike(arrays: tuple[Array, ...]) -> list[Array]:
@@ -59,37 +66,32 @@ def _varying_alike(arrays: tuple[Array, ...]) -> list[Array]:
     ]
 
 
-def _call(target: str, layer: Layer, results: list[Any], *arrays: Array) -> Any:
-    options = {"pads": layer.padding == "SAME", "rectifies": layer.rectifies, "pools": layer.pools}
-    threads = np.int64(max(usable_cores() // jax.local_device_count(backend="cpu"), 1))
+def _call(layer: Layer, is_backward: bool, results: list[Any], *arrays: Array) -> Any:
+    target = building.targets(layer.library)[is_backward]
+    threads = max(usable_cores() // jax.local_device_count(backend="cpu"), 1)
     call = jax.ffi.ffi_call(target, [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in results])
-    return call(*arrays, stride=np.int64(layer.stride), threads=threads, **options)
+    return call(*arrays, options=np.array([threads, *layer.options], np.int64))
 
 
 def _forward_shapes(x: Any, kernel: Any, bias: Any, *, layer: Layer) -> list[Any]:
-    """Of the result, and of the pool's choices."""
-    sides = layer.sides(x.shape[2:4], kernel.shape[1])
-    y = x.update(
-        shape=(*x.shape[:2], *sides, kernel.shape[-1]), dtype=kernel.dtype, weak_type=False
-    )
-    return [y, y.update(shape=(*y.shape[:-1], y.shape[-1] * layer.pools), dtype=np.dtype("int32"))]
+    return layer.results(x, kernel)
 
 
 def _forward_native(*arrays: Array, layer: Layer) -> Any:
-    return _call(TARGETS[0], layer, _forward_shapes(*map(jax.typeof, arrays), layer=layer), *arrays)
+    return _call(layer, False, layer.results(*map(jax.typeof, arrays[:2])), *arrays)
 
 
 def _forward_plain(*arrays: Array, layer: Layer) -> list[Array]:
-    _, choices = _forward_shapes(*map(jax.typeof, arrays), layer=layer)
-    return [jax.vmap(layer.by_xla)(*arrays), jnp.zeros(choices.shape, choices.dtype)]
+    _, *others = layer.results(*map(jax.typeof, arrays[:2]))
+    return [jax.vmap(layer.by_xla)(*arrays), *(jnp.zeros(x.shape, x.dtype) for x in others)]
 
 
 def _forward_jvp(primals: Any, tangents: Any, *, layer: Layer) -> Any:
-    y, choices = _forward.bind(*primals, layer=layer)
+    results = _forward.bind(*primals, layer=layer)
     moving = tuple(i for i, x in enumerate(tangents) if not isinstance(x, ad.Zero))
     changes = (tangents[i] for i in moving)
-    (dy,) = _tangent.bind(*primals, choices, *changes, layer=layer, moving=moving)
-    return [y, choices], [dy, ad.Zero(jax.typeof(choices).to_tangent_aval())]
+    (dy,) = _tangent.bind(*primals, results[-1], *changes, layer=layer, moving=moving)
+    return results, [dy, *(ad.Zero(jax.typeof(x).to_tangent_aval()) for x in results[1:])]
 
 
 def _of_moving(layer: Layer, primals: Any, moving: tuple[int, ...]) -> tuple[Any, list[Array]]:
@@ -104,7 +106,7 @@ def _of_moving(layer: Layer, primals: Any, moving: tuple[int, ...]) -> tuple[Any
 
 
 def _tangent_shapes(*arrays: Any, layer: Layer, moving: tuple[int, ...]) -> list[Any]:
-    return _forward_shapes(*arrays[:3], layer=layer)[:1]
+    return layer.results(*arrays[:2])[:1]
 
 
 def _tangent_plain(*arrays: Array, layer: Layer, moving: tuple[int, ...]) -> list[Array]:
@@ -122,10 +124,10 @@ def _backward_shapes(*arrays: Any, layer: Layer, moving: tuple[int, ...]) -> lis
 
 
 def _backward_native(*arrays: Array, layer: Layer, moving: tuple[int, ...]) -> list[Array]:
-    x, kernel, bias, choices, dy = arrays
+    x, kernel, bias, kept, dy = arrays
     dx = x if 0 in moving else jax.ShapeDtypeStruct((*x.shape[:-1], 0), dy.dtype)
     dk = kernel if 1 in moving else jax.ShapeDtypeStruct((*kernel.shape[:-1], 0), dy.dtype)
-    found = _call(TARGETS[1], layer, [dx, dk, bias], x, kernel, choices, dy)
+    found = _call(layer, True, [dx, dk, bias], x, kernel, kept, dy)
     return [found[i] for i in moving]
 
 
@@ -168,7 +170,8 @@ def _define(name: str, shapes: Callable, native: Callable, plain: Callable) -> P
     primitive.multiple_results = True
     primitive.def_impl(native)
     primitive.def_abstract_eval(shapes)
-    mlir.register_lowering(primitive, lower)
+    mlir.register_lowering(primitive, mlir.lower_fun(plain))
+    mlir.register_lowering(primitive, lower, platform="cpu")
     ad.primitive_jvps[primitive] = jvp
     batching.primitive_batchers[primitive] = partial(_batched, primitive)
     return primitive

@@ -1,0 +1,88 @@
+// The calls of a dense layer, whose one option is its activation.
+#include "dense.h"
+
+#include "calls.h"
+
+namespace {
+
+constexpr Index kMostParts = 32;
+constexpr Index kTrueShare = 8;  // About one boolean in so many is true, in a game's frame.
+
+// `y` and `bias` may be gradients.
+Dense layer_of(Call call, Array x, Array weight, Array bias, Array y) {
+  const Dense l{x[2], weight[1], Activation(call.option(0)), x.dtype == XLA_FFI_DataType_PRED};
+  require(x[0] && x.group_size() && weight.group_size());
+  require(Activation::kNone <= l.activation && l.activation <= Activation::kRelu);
+  x.expect({x[0], x[1], l.inputs}, l.takes_bits ? x.dtype : XLA_FFI_DataType_F32);
+  weight.expect({x[0], l.outputs, l.inputs});
+  bias.expect({x[0], l.outputs});
+  y.expect({x[0], x[1], l.outputs});
+  return l;
+}
+
+// The rows of each group are cut into parts. These depend on the group's shapes alone, so that no
+// sum is changed by the number of threads, or of groups.
+struct Job {
+  Dense l;
+  Array x;
+  Index groups = x[0], rows = x[1];
+  Index products = rows * l.inputs * l.outputs / (l.takes_bits ? kTrueShare : 1);
+  Index parts = std::clamp<Index>(products / kLeastProductsInPart, 1, std::min(rows, kMostParts));
+
+  // Call `visit(group, part, inputs, first, scratch)`, where `first` counts all groups' rows.
+  template <class Visit>
+  void run(Call call, Visit visit) const {
+    const Index threads = call.threads(groups * parts, groups * products), size = l.scratch_size();
+    const Index row_bytes = l.inputs * (l.takes_bits ? 1 : 4);
+    const Scratch scratch(threads * size);
+    call.share(threads, groups * parts, [&](Index task, Index thread) {
+      const Index g = task / parts, p = task % parts, start = rows * p / parts;
+      const Index first = g * rows + start, count = rows * (p + 1) / parts - start;
+      visit(g, p, {x.group<char>(0) + first * row_bytes, count}, first, scratch + thread * size);
+    });
+  }
+};
+
+void forward(Call call) {
+  const Array x = call.argument(0), weight = call.argument(1), bias = call.argument(2);
+  const Array y = call.result(0);
+  const Dense l = layer_of(call, x, weight, bias, y);
+  Job{l, x}.run(call, [&](Index g, Index, Inputs inputs, Index first, float* scratch) {
+    l.forward(inputs, weight.group(g), bias.group(g), y.group(0) + first * l.outputs, scratch);
+  });
+}
+
+// `dx` and `d_weight` have no inputs if they are not wanted.
+void backward(Call call) {
+  const Array x = call.argument(0), weight = call.argument(1);
+  const Array y = call.argument(2), dy = call.argument(3);
+  const Array dx = call.result(0), d_weight = call.result(1), d_bias = call.result(2);
+  const Dense l = layer_of(call, x, weight, d_bias, dy);
+  const Job job{l, x};
+  const Index weights = d_weight.group_size(), others = job.parts - 1;
+  y.expect({job.groups, job.rows, l.outputs});
+  dx.expect({job.groups, job.rows, dx.group_size() && !l.takes_bits ? l.inputs : 0});
+  d_weight.expect({job.groups, l.outputs, weights ? l.inputs : 0});
+
+  // A group's first part writes its sums to the results, and each other part to a row of these.
+  const Scratch kept(job.groups * others * (weights + l.outputs));
+  const Matrix sums{kept, weights + l.outputs};
+  job.run(call, [&](Index g, Index p, Inputs inputs, Index first, float* scratch) {
+    float* own = p ? sums[g * others + p - 1] : nullptr;
+    l.backward(inputs, weight.group(g), y.group(0) + first * l.outputs,
+               dy.group(0) + first * l.outputs,
+               dx.group_size() ? dx.group(0) + first * l.inputs : nullptr,
+               own && weights ? own : d_weight.group(g), own ? own + weights : d_bias.group(g),
+               scratch);
+  });
+  for (Index row = 0; row < job.groups * others; ++row) {
+    float *to_weight = d_weight.group(row / others), *to_bias = d_bias.group(row / others);
+    for (Index i = 0; i < weights; ++i) to_weight[i] += sums[row][i];
+    for (Index i = 0; i < l.outputs; ++i) to_bias[i] += sums[row][weights + i];
+  }
+}
+
+}  // namespace
+
+EXPORT(jaxrl_dense_forward, forward)
+EXPORT(jaxrl_dense_backward, backward)
