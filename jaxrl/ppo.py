@@ -103,6 +103,7 @@ def build(config: Config, context: extend.Context) -> extend.Algorithm:
 
     def learn(state: extend.State, rollout: feeds.Trajectory, key: PRNGKeyArray) -> tuple:
         state, rewards, discounts = actor.rewards(state, rollout)
+        rollout = actor.revalued(state.params, rollout)
         values = actor.values(state.params, rollout)  # T + 1 rows, the last to bootstrap from
         advantages = gae(rewards, discounts, values, rollout.valid)
         targets = values[:-1] + advantages

@@ -40,6 +40,11 @@ class ActorCritic(Network):
         """Whether numbers that are stored as booleans should come as such, and not as floats."""
         return all(type(torso) is MLP for torso in self.torsos.values())
 
+    @property
+    def _has_plain_critic(self) -> bool:
+        """Whether values come from an MLP of their own, with no memory."""
+        return type(self.torsos.get("critic")) is MLP and self.recurrent == "none"
+
     @nn.nowrap
     def initial_carry(self) -> PyTree:
         return dict.fromkeys(self.torsos, blank_memory(self.recurrent, self.recurrent_size))

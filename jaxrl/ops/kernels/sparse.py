@@ -14,9 +14,10 @@ from jax import lax
 from jax.custom_batching import custom_vmap
 from jaxtyping import Array, Bool, PyTree
 
-from jaxrl.ops.kernels.forms import by_platform
+from jaxrl.ops.kernels.forms import by_platform, is_for_cpu
 
 _ROUNDS_FOR_ALL, _MOST_AT_ONCE = 32, 32
+_TINY_BYTES = 512  # as XLA has it
 
 
 def select(condition: Bool[Array, "..."], chosen: PyTree, other: PyTree) -> PyTree:
@@ -58,6 +59,18 @@ def repeat_if(needed: Bool[Array, ""], count: int, step: Any, start: PyTree) -> 
     return by_platform(
         lambda: repeat(count, needed), cpu=lambda: repeat(count * _any(needed), _if_any(needed))
     )
+
+
+def apart(step: Callable[[PyTree], PyTree], start: PyTree, unknown: Array) -> PyTree:
+    """`step(start)`. On tiny arrays, a CPU takes it as a loop of one pass.
+
+    XLA runs a body of only tiny arrays in order, and shares any other among its threads, which
+    takes longer than the work. `unknown` is any integer that keeps it from counting the passes.
+    """
+    is_tiny = all(x.nbytes <= _TINY_BYTES for x in jax.tree.leaves(start))
+    if not (is_tiny and is_for_cpu()):
+        return step(start)
+    return lax.fori_loop(0, jnp.int32(_any(unknown | 1 != 0)), lambda _, x: step(x), start)
 
 
 @custom_vmap

@@ -144,6 +144,19 @@ class NetworkActor(Actor):
         _, last, _ = look(params, rollout.next_carry, rollout.next_timestep)
         return jnp.concatenate([rollout.extras.value, last.value[None]])
 
+    def revalued(self, params: Params, rollout: Trajectory) -> Trajectory:
+        """The same rollout, up to rounding. `params` must be those that `learn` was given.
+
+        A critic that is an MLP of its own takes all rows at once here, so that XLA can drop it
+        from every step of acting.
+        """
+        is_apart = getattr(self.network, "_has_plain_critic", False)
+        if not is_apart or self._config.policy_lag or rollout.valid.size > self.microbatch_size:
+            return rollout
+        rows = (rollout.start_carry.memory, rollout.observation, rollout.first)
+        value = self.policy(params).apply(*rows)[1].value
+        return rollout._replace(extras=rollout.extras._replace(value=value))
+
     def rewards(
         self, state: Any, rollout: Trajectory, gain: Any = 1.0
     ) -> tuple[Any, Float[Array, "T B"], Float[Array, "T B"]]:

@@ -73,14 +73,17 @@ struct Dense {
   Activation activation;
   bool takes_bits;
   Index wide_inputs = round_up(inputs, kWidest), wide_outputs = round_up(outputs, kWidest);
+  // Between rows of the transposed weight. A frame's true bits come at regular steps, and with an
+  // even number of cache lines their rows would crowd a few of the cache's sets.
+  Index turned_step = wide_outputs | takes_bits * kWidest;
 
   Index scratch_size() const {
-    return 2 * wide_inputs * wide_outputs + kRows * (wide_inputs + wide_outputs) + wide_outputs;
+    return 2 * wide_inputs * turned_step + kRows * (wide_inputs + wide_outputs);
   }
 
   void forward(Inputs x, float* weight, const float* bias, float* y, float* scratch) const {
     const bool is_thin = outputs <= kThin && inputs == wide_inputs && !takes_bits;
-    const Matrix turned{scratch, wide_outputs}, padded{turned[inputs], wide_outputs};
+    const Matrix turned{scratch, turned_step}, padded{turned[inputs], wide_outputs};
     if (!is_thin) {
       if (outputs < wide_outputs) std::fill(turned[0], padded[std::min(x.count, kRows)], 0.f);
       transpose(outputs, inputs, {weight, inputs}, turned);
@@ -109,7 +112,7 @@ struct Dense {
                 float* d_weight, float* d_bias, float* scratch) const {
     // Where the inputs make no whole vectors, the weight's gradient is summed as its transpose.
     const bool is_turned = takes_bits || inputs < wide_inputs;
-    const Matrix dz{scratch, wide_outputs}, turned{dz[kRows], wide_outputs};
+    const Matrix dz{scratch, wide_outputs}, turned{dz[kRows], turned_step};
     const Matrix padded_dx{turned[inputs], wide_inputs}, own{weight, inputs};
     const Matrix padded_weight{padded_dx[kRows], wide_inputs};
     if (outputs < wide_outputs) std::fill(dz[0], dz[kRows], 0.f);
@@ -146,7 +149,7 @@ struct Dense {
  private:
   float* floats(Inputs x, Index row) const { return (float*)x.data + row * inputs; }
   const bool* bools(Inputs x, Index row) const { return (const bool*)x.data + row * inputs; }
-  Bits bits() const { return {inputs, wide_outputs}; }
+  Bits bits() const { return {inputs, wide_outputs, turned_step}; }
 
   // Entry (i, k) of the left factor is `a[i * down + k * across]`.
   template <bool kAdds>
