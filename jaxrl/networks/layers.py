@@ -3,6 +3,8 @@
 import dataclasses
 import math
 from collections.abc import Callable
+from functools import partial
+from typing import Any
 
 import flax.linen as nn
 import jax.numpy as jnp
@@ -13,6 +15,7 @@ from jaxrl.networks import modes
 from jaxrl.ops.kernels.convolution import convolve
 from jaxrl.ops.kernels.dense import ACTIVATIONS, dense
 from jaxrl.ops.kernels.images import Layer
+from jaxrl.ops.kernels.orthogonal import orthogonal
 
 GAIN = math.sqrt(2)
 
@@ -30,9 +33,9 @@ class Linear(nn.Module):
 
     @nn.compact
     def __call__(self, x: Array, _activation: Callable[[Array], Array] | None = None) -> Array:
-        init = nn.initializers.glorot_uniform()
+        init: Any = nn.initializers.glorot_uniform()
         if self.gain is not None:
-            init = nn.initializers.orthogonal(self.gain, column_axis=0)
+            init = partial(orthogonal, self.gain)
         weight = self.param("weight", init, (self.size, x.shape[-1]), jnp.float32)
         bias = self.param("bias", nn.initializers.zeros, (self.size,), jnp.float32)
         # A CPU multiplies `[B, 1, F]`, as one observation under vmap is, a row at a time.

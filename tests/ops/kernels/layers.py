@@ -13,6 +13,7 @@ import numpy as np
 from jaxrl.ops.kernels.convolution import convolve, is_native
 from jaxrl.ops.kernels.dense import ACTIVATIONS, dense
 from jaxrl.ops.kernels.images import Layer
+from jaxrl.ops.kernels.orthogonal import orthogonal
 
 # Size, stride and channels. The first five take Winograd's method.
 FILTERS = [(3, 1, 16), (3, 1, 48), (4, 2, 8), (8, 4, 4), (6, 2, 8), (3, 1, 3), (5, 2, 7), (1, 1, 1)]
@@ -91,6 +92,8 @@ def check_dense(seed):
     assert "jaxrl_dense_backward" in both.lower(dy, x, weight, bias).as_text()
     for found, exact in zip(both(dy, x, weight, bias), wanted, strict=True):
         np.testing.assert_allclose(found, exact, 0, 2e-5 * max(abs(exact).max(), 1))
+    first = orthogonal(3.0, jax.random.key(seed), (int(outputs), int(inputs)), jnp.float32)
+    np.testing.assert_allclose(np.linalg.svdvals(first), 3, 1e-5)
 
 
 def check(seed):

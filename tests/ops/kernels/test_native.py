@@ -176,7 +176,7 @@ def test_both_cnns_take_it_for_every_layer(network):
     ],
     ids=str,
 )
-@pytest.mark.parametrize("target", building.targets("convolution"))
+@pytest.mark.parametrize("target", ["jaxrl_convolution_forward", "jaxrl_convolution_backward"])
 def test_the_library_itself_refuses_shapes_that_it_cannot_do(target, wrong):
     def call(stride=1, **changes):
         shapes = {"x": (1, *X.shape[1:]), "kernel": (1, *KERNEL.shape[1:]), "bias": (1, 16)}
@@ -201,7 +201,7 @@ def test_the_library_itself_refuses_shapes_that_it_cannot_do(target, wrong):
     [{"x": (1, 2, 4)}, {"x": (2, 3)}, {"weight": (2, 5, 3)}, {"bias": (1, 4)}, {"y": (1, 3, 5)}],
     ids=str,
 )
-@pytest.mark.parametrize("target", building.targets("dense"))
+@pytest.mark.parametrize("target", ["jaxrl_dense_forward", "jaxrl_dense_backward"])
 def test_the_dense_library_does_so_too(target, wrong):
     def call(**changes):
         shapes = {"x": (1, 2, 3), "weight": (1, 5, 3), "bias": (1, 5), "y": (1, 2, 5)} | changes

@@ -18,6 +18,9 @@ import jaxlib
 from jaxrl.core.errors import one_line
 from jaxrl.core.machine import cache_folder
 
+# What XLA may call in each library, which is built from the `.cc` file of that name.
+CALLS = {"convolution": ("forward", "backward"), "dense": ("forward", "backward", "orthogonal")}
+
 _HERE = Path(__file__).parent
 _FLAGS = ("-std=c++17", "-O3", "-ffp-contract=fast", "-fPIC")
 # For a compiler that is newer than the C++ library of the system, or of conda.
@@ -28,14 +31,13 @@ class _LoadError(OSError):
     """The C++ was compiled, and this process cannot load the result."""
 
 
-def targets(name: str) -> tuple[str, str]:
-    """What XLA calls in the library that is built from `name`.cc."""
-    return f"jaxrl_{name}_forward", f"jaxrl_{name}_backward"
+def target(library: str, call: str) -> str:
+    return f"jaxrl_{library}_{call}"
 
 
 @functools.cache
 def is_available(name: str) -> bool:
-    """Whether XLA can call its `targets`. The first call may build them, or warn that it cannot."""
+    """Whether XLA can make its `CALLS`. The first call may build them, or warn that it cannot."""
     try:
         library = _library(name)
     except (OSError, ValueError, subprocess.CalledProcessError) as error:
@@ -49,8 +51,8 @@ def is_available(name: str) -> bool:
             )
         _warn(f"some layers take XLA's slower form, because the native one could not be {advice}")
         return False
-    for target in targets(name):
-        jax.ffi.register_ffi_target(target, jax.ffi.pycapsule(getattr(library, target)))
+    for symbol in (target(name, call) for call in CALLS[name]):
+        jax.ffi.register_ffi_target(symbol, jax.ffi.pycapsule(getattr(library, symbol)))
     return True
 
 

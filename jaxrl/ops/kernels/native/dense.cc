@@ -1,7 +1,8 @@
-// The calls of a dense layer, whose one option is its activation.
+// The calls of a dense layer. Its passes have one option, which is its activation.
 #include "dense.h"
 
 #include "calls.h"
+#include "orthogonal.h"
 
 namespace {
 
@@ -82,7 +83,24 @@ void backward(Call call) {
   }
 }
 
+// Its options are whether to transpose the result, and the bits of the gain.
+void orthogonal(Call call) {
+  const Array x = call.argument(0), y = call.result(0);
+  const Index rows = x[1], columns = x[2];
+  const bool turns = call.option(0);
+  const int32_t bits = call.option(1);
+  float gain;
+  std::memcpy(&gain, &bits, sizeof gain);
+  x.expect({x[0], rows, columns});
+  y.expect({x[0], turns ? columns : rows, turns ? rows : columns});
+  for (Index g = 0; g < x[0]; ++g) {
+    orthonormalize(rows, columns, x.group(g), gain, y.group(g), turns ? 1 : columns,
+                   turns ? rows : 1);
+  }
+}
+
 }  // namespace
 
 EXPORT(jaxrl_dense_forward, forward)
 EXPORT(jaxrl_dense_backward, backward)
+EXPORT(jaxrl_dense_orthogonal, orthogonal)

@@ -66,11 +66,11 @@ def _varying_alike(arrays: tuple[Array, ...]) -> list[Array]:
     ]
 
 
-def _call(layer: Layer, is_backward: bool, results: list[Any], *arrays: Array) -> Any:
-    target = building.targets(layer.library)[is_backward]
+def call(library: str, name: str, options: tuple[int, ...], results: Any, *arrays: Array) -> Any:
     threads = max(usable_cores() // jax.local_device_count(backend="cpu"), 1)
-    call = jax.ffi.ffi_call(target, [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in results])
-    return call(*arrays, options=np.array([threads, *layer.options], np.int64))
+    likes = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in results]
+    function = jax.ffi.ffi_call(building.target(library, name), likes)
+    return function(*arrays, options=np.array([threads, *options], np.int64))
 
 
 def _forward_shapes(x: Any, kernel: Any, bias: Any, *, layer: Layer) -> list[Any]:
@@ -78,7 +78,8 @@ def _forward_shapes(x: Any, kernel: Any, bias: Any, *, layer: Layer) -> list[Any
 
 
 def _forward_native(*arrays: Array, layer: Layer) -> Any:
-    return _call(layer, False, layer.results(*map(jax.typeof, arrays[:2])), *arrays)
+    results = layer.results(*map(jax.typeof, arrays[:2]))
+    return call(layer.library, "forward", layer.options, results, *arrays)
 
 
 def _forward_plain(*arrays: Array, layer: Layer) -> list[Array]:
@@ -127,7 +128,7 @@ def _backward_native(*arrays: Array, layer: Layer, moving: tuple[int, ...]) -> l
     x, kernel, bias, kept, dy = arrays
     dx = x if 0 in moving else jax.ShapeDtypeStruct((*x.shape[:-1], 0), dy.dtype)
     dk = kernel if 1 in moving else jax.ShapeDtypeStruct((*kernel.shape[:-1], 0), dy.dtype)
-    found = _call(layer, True, [dx, dk, bias], x, kernel, kept, dy)
+    found = call(layer.library, "backward", layer.options, [dx, dk, bias], x, kernel, kept, dy)
     return [found[i] for i in moving]
 
 
@@ -140,7 +141,7 @@ def _batched(primitive: Primitive, arrays: Any, axes: Any, **params: Any) -> Any
     """More images if they share their weights, and otherwise more groups."""
     count = next(x.shape[axis] for x, axis in zip(arrays, axes, strict=True) if axis is not None)
     is_weight = [*_IS_WEIGHT, False, *(_IS_WEIGHT[i] for i in params.get("moving", ()))]
-    shares = primitive is not _backward and all(
+    shares = primitive in (_forward, _tangent) and all(
         axis is None for axis, weight in zip(axes, is_weight, strict=False) if weight
     )
     at = int(shares)
@@ -157,7 +158,9 @@ def _batched(primitive: Primitive, arrays: Any, axes: Any, **params: Any) -> Any
     return unfolded, [at] * len(results)
 
 
-def _define(name: str, shapes: Callable, native: Callable, plain: Callable) -> Primitive:
+def define(name: str, shapes: Callable, native: Callable, plain: Callable) -> Primitive:
+    """A primitive of several results, which is `native` only where a CPU will run it here."""
+
     def lower(context: Any, *arrays: Any, **params: Any) -> Any:
         is_export = context.module_context.lowering_parameters.for_export
         return mlir.lower_fun(plain if is_export else native)(context, *arrays, **params)
@@ -166,7 +169,7 @@ def _define(name: str, shapes: Callable, native: Callable, plain: Callable) -> P
         filled = [ad.instantiate_zeros(x) for x in tangents]
         return jax.jvp(partial(plain, **params), list(primals), filled)
 
-    primitive = Primitive(f"jaxrl_layer_{name}")
+    primitive = Primitive(f"jaxrl_{name}")
     primitive.multiple_results = True
     primitive.def_impl(native)
     primitive.def_abstract_eval(shapes)
@@ -177,8 +180,8 @@ def _define(name: str, shapes: Callable, native: Callable, plain: Callable) -> P
     return primitive
 
 
-_forward = _define("forward", _forward_shapes, _forward_native, _forward_plain)
-_tangent = _define("tangent", _tangent_shapes, _tangent_plain, _tangent_plain)
-_backward = _define("backward", _backward_shapes, _backward_native, _backward_plain)
+_forward = define("layer_forward", _forward_shapes, _forward_native, _forward_plain)
+_tangent = define("layer_tangent", _tangent_shapes, _tangent_plain, _tangent_plain)
+_backward = define("layer_backward", _backward_shapes, _backward_native, _backward_plain)
 ad.primitive_jvps[_forward] = _forward_jvp
 ad.primitive_transposes[_tangent] = _tangent_transposed
