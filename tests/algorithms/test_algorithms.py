@@ -216,7 +216,8 @@ def test_every_float_setting_can_be_traced(algorithm):
     train = jax.jit(algorithm.make_train(config))
     before = {name: getattr(config, name) for name in floats}
 
-    expected = algorithm.make_train(dataclasses.replace(config, **changes))(KEY)
+    constants = runner_of(dataclasses.replace(config, **changes))
+    expected = jax.jit(lambda key: constants.train(constants.init(key), None, is_new=True))(KEY)
     assert_close(train(KEY, **changes).policy.params, expected.policy.params)
     baseline = train(KEY, **before).metrics["loss"]
     for name, value in changes.items():

@@ -89,6 +89,14 @@ def test_every_transformation_agrees_with_the_plain_form(name, kind):
     assert_close(native(*arrays), plain(*arrays), 1e-3)
 
 
+def test_arrays_that_a_mesh_splits_are_left_to_xla():
+    native, plain, arrays = KINDS["dense"]
+    x, *weights = nth(0, arrays)
+    with jax.set_mesh(jax.make_mesh((2,), ("i",), devices=jax.devices()[:2])):
+        found = gradients(native)(jax.device_put(x, PartitionSpec("i")), *weights)
+    assert_close(found, gradients(plain)(x, *weights), 1e-4)
+
+
 def test_its_tanh_is_right_to_a_few_roundings_and_never_beyond_one():
     x = np.float32(np.r_[0, np.geomspace(1e-30, 1e30, 999), np.linspace(0, 10, 100_000), np.inf])
     x = np.r_[x, -x]

@@ -48,7 +48,8 @@ def has_library(name: str) -> bool:
 def takes(x: Array, kernel: Array, most_weights: int) -> bool:
     """What every native layer asks of its arrays. An export's sizes may be symbols."""
     has_sizes = all(isinstance(size, int) and size > 0 for size in (*x.shape, *kernel.shape))
-    return has_sizes and kernel.dtype == jnp.float32 and kernel.size <= most_weights
+    is_whole = not any(axis for each in (x, kernel) for axis in jax.typeof(each).sharding.spec)
+    return has_sizes and is_whole and kernel.dtype == jnp.float32 and kernel.size <= most_weights
 
 
 def apply(layer: Layer, *arrays: Array) -> Array:
