@@ -59,7 +59,8 @@ class Accumulator(Network):
 @pytest.mark.parametrize(
     ("network", "changes", "env", "target"),
     [
-        (Torso(), {"recurrent": "gru"}, Memory(), 0.95),
+        # Once it is solved, standardised advantages are noise, on which a seed may forget it.
+        (Torso(), {"recurrent": "gru", "normalize_advantages": False}, Memory(), 0.95),
         (Accumulator(), {}, Memory(), 0.95),
         (WithHeads(), {}, Target(), -0.02),
         (WithHeads(gaussian=True), {}, Target(), -0.02),

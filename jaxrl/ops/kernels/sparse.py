@@ -14,7 +14,7 @@ from jax import lax
 from jax.custom_batching import custom_vmap
 from jaxtyping import Array, Bool, PyTree
 
-from jaxrl.ops.kernels.forms import by_platform, is_for_cpu
+from jaxrl.ops.kernels.forms import by_platform
 
 _ROUNDS_FOR_ALL, _MOST_AT_ONCE = 32, 32
 _TINY_BYTES = 512  # as XLA has it
@@ -67,10 +67,14 @@ def apart(step: Callable[[PyTree], PyTree], start: PyTree, unknown: Array) -> Py
     XLA runs a body of only tiny arrays in order, and shares any other among its threads, which
     takes longer than the work. `unknown` is any integer that keeps it from counting the passes.
     """
-    is_tiny = all(x.nbytes <= _TINY_BYTES for x in jax.tree.leaves(start))
-    if not (is_tiny and is_for_cpu()):
+
+    def looped(start: PyTree) -> PyTree:
+        return lax.fori_loop(0, jnp.int32(_any(unknown | 1 != 0)), lambda _, x: step(x), start)
+
+    if any(x.nbytes > _TINY_BYTES for x in jax.tree.leaves(start)):
         return step(start)
-    return lax.fori_loop(0, jnp.int32(_any(unknown | 1 != 0)), lambda _, x: step(x), start)
+    step = jax.jit(step, inline=True)  # traced once, for both forms
+    return by_platform(step, start, cpu=looped)
 
 
 @custom_vmap
