@@ -8,7 +8,7 @@ from jaxtyping import Array, Float
 
 from jaxrl.ops.kernels.forms import by_platform
 from jaxrl.ops.kernels.images import Layer
-from jaxrl.ops.kernels.native import primitives
+from jaxrl.ops.kernels.native import calling, primitives
 
 MOST_WEIGHTS = 9 * 128**2  # More would not stay in cache.
 
@@ -48,4 +48,4 @@ def is_native(layer: Layer, x: Array, kernel: Array) -> bool:
 
 
 def has_native_form() -> bool:
-    return primitives.has_library("convolution")
+    return calling.has_library("convolution")

@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jaxrl.ops.kernels.native import primitives
+from jaxrl.ops.kernels.native import calling, primitives
 
 ACTIVATIONS = (None, jax.nn.tanh, jax.nn.relu)  # in the order of the C++
 
@@ -46,7 +46,7 @@ def dense(
     """`activation(x @ weight.T + bias)`, with one of `ACTIVATIONS`. `x` may be booleans."""
     layer, most = Dense(activation), _MOST_ON_BITS if x.dtype == bool else _MOST_WEIGHTS
     suits = x.dtype in (bool, jnp.float32) and primitives.takes(x, weight, most)
-    if not (suits and primitives.has_library(layer.library)):
+    if not (suits and calling.has_library(layer.library)):
         return layer.by_xla(x, weight, bias)
     y = primitives.apply(layer, x.reshape(-1, x.shape[-1]), weight, bias)
     return y.reshape(*x.shape[:-1], -1)

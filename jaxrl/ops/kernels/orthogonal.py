@@ -12,7 +12,7 @@ import numpy as np
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from jaxrl.ops.kernels.native import primitives
+from jaxrl.ops.kernels.native import calling
 
 _MOST_PRODUCTS = 2**25  # With more, LAPACK is worth its wait.
 
@@ -23,7 +23,7 @@ def orthogonal(
     """`nn.initializers.orthogonal(gain, column_axis=0)`, up to rounding."""
     few, many = sorted(shape)
     suits = 0 < many * few**2 <= _MOST_PRODUCTS and dtype == jnp.float32
-    if not (suits and primitives.has_library("dense")):
+    if not (suits and calling.has_library("dense")):
         return jax.nn.initializers.orthogonal(gain, column_axis=0)(key, shape, dtype)
     drawn = jax.random.normal(key, (1, many, few), dtype)
     return _orthonormal.bind(drawn, gain=gain, turns=shape[0] <= shape[1])[0][0]
@@ -37,7 +37,7 @@ def _shapes(x: Any, *, gain: float, turns: bool) -> list[Any]:
 def _native(x: Array, *, gain: float, turns: bool) -> list[Array]:
     results = _shapes(jax.typeof(x), gain=gain, turns=turns)
     options = (turns, int(np.float32(gain).view(np.int32)))
-    return primitives.call("dense", "orthogonal", options, results, x)
+    return calling.call("dense", "orthogonal", options, results, x)
 
 
 def _plain(x: Array, *, gain: float, turns: bool) -> list[Array]:
@@ -46,4 +46,4 @@ def _plain(x: Array, *, gain: float, turns: bool) -> list[Array]:
     return [q.mT if turns else q]
 
 
-_orthonormal = primitives.define("orthogonal", _shapes, _native, _plain)
+_orthonormal = calling.define("orthogonal", _shapes, _native, _plain)

@@ -16,7 +16,7 @@ from jaxrl.ops.kernels.convolution import convolve, has_native_form
 from jaxrl.ops.kernels.dense import Dense, dense
 from jaxrl.ops.kernels.forms import forced
 from jaxrl.ops.kernels.images import Layer
-from jaxrl.ops.kernels.native import building, primitives
+from jaxrl.ops.kernels.native import building, calling
 from tests.helpers import KEY, ROOT, assert_close, clean_environment, python, small
 from tests.ops.kernels import layers
 
@@ -117,7 +117,7 @@ def test_a_dense_layers_bits_depend_on_neither_the_threads_nor_the_other_groups(
     arrays = [rng.normal(size=(3, *x)).astype("f") for x in [(2000, 128), (128, 128), (128,)]]
 
     def with_cores(count, function):
-        monkeypatch.setattr(primitives, "usable_cores", lambda: count)
+        monkeypatch.setattr(calling, "usable_cores", lambda: count)
         jax.clear_caches()
         return jax.jit(function)
 

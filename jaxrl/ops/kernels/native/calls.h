@@ -26,7 +26,8 @@ struct Array : XLA_FFI_Buffer {
     return size;
   }
 
-  void expect(std::initializer_list<Index> shape, XLA_FFI_DataType of = XLA_FFI_DataType_F32) const {
+  void expect(std::initializer_list<Index> shape,
+              XLA_FFI_DataType of = XLA_FFI_DataType_F32) const {
     require(dtype == of && std::equal(shape.begin(), shape.end(), dims, dims + rank));
   }
 

@@ -1,4 +1,4 @@
-// The calls of a convolution, whose options are its stride, and whether it pads, rectifies and pools.
+// The calls of a convolution. The options are its stride, and whether it pads, rectifies and pools.
 #include "calls.h"
 #include "layer.h"
 
@@ -8,8 +8,9 @@ constexpr Index kMostInImage = 1 << 24;  // floats, which keeps every offset wit
 
 // `y` and `bias` may be gradients.
 Layer layer_of(Call call, Array x, Array kernel, Array bias, Array y, Array choice) {
-  const Layer l{x[1],      x[2],           x[3],                x[4],                kernel[1],
-                kernel[4], call.option(0), call.option(1) != 0, call.option(2) != 0, call.option(3) != 0};
+  const bool pads = call.option(1), rectifies = call.option(2), pools = call.option(3);
+  const Index stride = call.option(0);
+  const Layer l{x[1], x[2], x[3], x[4], kernel[1], kernel[4], stride, pads, rectifies, pools};
   require(x[0] && x.group_size() && kernel.group_size());
   require(1 <= l.stride && l.stride <= l.size && l.outputs % kWidest == 0);
   require(l.convolved(l.height) >= 1 && l.convolved(l.width) >= 1);

@@ -4,21 +4,15 @@ A `custom_vjp` would rule out `jax.jvp` and second derivatives. Here those take 
 so does an export. Every array has a first axis over groups, each with weights of its own.
 """
 
-from collections.abc import Callable
-from functools import partial
 from typing import Any, Protocol
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import lax
-from jax.extend.core import Primitive
-from jax.interpreters import ad, batching, mlir
+from jax.interpreters import ad
 from jaxtyping import Array
 
-from jaxrl.core.machine import usable_cores
-from jaxrl.ops.kernels.forms import forced, is_for_cpu
-from jaxrl.ops.kernels.native import building
+from jaxrl.ops.kernels.native.calling import call, define
 
 _IS_WEIGHT = (False, True, True)  # of x, kernel and bias
 
@@ -38,11 +32,6 @@ class Layer(Protocol):
 
     def by_xla(self, x: Array, kernel: Array, bias: Array) -> Array:
         """The first result, of one group."""
-
-
-def has_library(name: str) -> bool:
-    """A machine that trains on an accelerator never compiles it."""
-    return forced.value == "auto" and is_for_cpu() and building.is_available(name)
 
 
 def takes(x: Array, kernel: Array, most_weights: int) -> bool:
@@ -65,13 +54,6 @@ def _varying_alike(arrays: tuple[Array, ...]) -> list[Array]:
     return [
         lax.pcast(x, tuple(every - own), to="varying") for x, own in zip(arrays, axes, strict=True)
     ]
-
-
-def call(library: str, name: str, options: tuple[int, ...], results: Any, *arrays: Array) -> Any:
-    threads = max(usable_cores() // jax.local_device_count(backend="cpu"), 1)
-    likes = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in results]
-    function = jax.ffi.ffi_call(building.target(library, name), likes)
-    return function(*arrays, options=np.array([threads, *options], np.int64))
 
 
 def _forward_shapes(x: Any, kernel: Any, bias: Any, *, layer: Layer) -> list[Any]:
@@ -138,51 +120,12 @@ def _backward_plain(*arrays: Array, layer: Layer, moving: tuple[int, ...]) -> li
     return list(jax.vjp(function, *values)[1](arrays[4]))
 
 
-def _batched(primitive: Primitive, arrays: Any, axes: Any, **params: Any) -> Any:
-    """More images if they share their weights, and otherwise more groups."""
-    count = next(x.shape[axis] for x, axis in zip(arrays, axes, strict=True) if axis is not None)
-    is_weight = [*_IS_WEIGHT, False, *(_IS_WEIGHT[i] for i in params.get("moving", ()))]
-    shares = primitive in (_forward, _tangent) and all(
-        axis is None for axis, weight in zip(axes, is_weight, strict=False) if weight
-    )
-    at = int(shares)
-
-    def fold(x: Array, axis: int | None, weight: bool) -> Array:
-        if shares and weight:
-            return x
-        return lax.collapse(jnp.moveaxis(batching.bdim_at_front(x, axis, count), 0, at), at, at + 2)
-
-    results = primitive.bind(*map(fold, arrays, axes, is_weight), **params)
-    unfolded = [
-        x.reshape(*x.shape[:at], count, x.shape[at] // count, *x.shape[at + 1 :]) for x in results
-    ]
-    return unfolded, [at] * len(results)
+def _weights(layer: Layer, moving: tuple[int, ...] = ()) -> list[bool]:
+    return [*_IS_WEIGHT, False, *(_IS_WEIGHT[i] for i in moving)]
 
 
-def define(name: str, shapes: Callable, native: Callable, plain: Callable) -> Primitive:
-    """A primitive of several results, which is `native` only where a CPU will run it here."""
-
-    def lower(context: Any, *arrays: Any, **params: Any) -> Any:
-        is_export = context.module_context.lowering_parameters.for_export
-        return mlir.lower_fun(plain if is_export else native)(context, *arrays, **params)
-
-    def jvp(primals: Any, tangents: Any, **params: Any) -> Any:
-        filled = [ad.instantiate_zeros(x) for x in tangents]
-        return jax.jvp(partial(plain, **params), list(primals), filled)
-
-    primitive = Primitive(f"jaxrl_{name}")
-    primitive.multiple_results = True
-    primitive.def_impl(native)
-    primitive.def_abstract_eval(shapes)
-    mlir.register_lowering(primitive, mlir.lower_fun(plain))
-    mlir.register_lowering(primitive, lower, platform="cpu")
-    ad.primitive_jvps[primitive] = jvp
-    batching.primitive_batchers[primitive] = partial(_batched, primitive)
-    return primitive
-
-
-_forward = define("layer_forward", _forward_shapes, _forward_native, _forward_plain)
-_tangent = define("layer_tangent", _tangent_shapes, _tangent_plain, _tangent_plain)
+_forward = define("layer_forward", _forward_shapes, _forward_native, _forward_plain, _weights)
+_tangent = define("layer_tangent", _tangent_shapes, _tangent_plain, _tangent_plain, _weights)
 _backward = define("layer_backward", _backward_shapes, _backward_native, _backward_plain)
 ad.primitive_jvps[_forward] = _forward_jvp
 ad.primitive_transposes[_tangent] = _tangent_transposed
