@@ -116,13 +116,14 @@ def test_a_dense_layers_bits_depend_on_neither_the_threads_nor_the_other_groups(
     rng = np.random.default_rng(0)
     arrays = [rng.normal(size=(3, *x)).astype("f") for x in [(2000, 128), (128, 128), (128,)]]
 
-    def with_cores(count, function):
-        monkeypatch.setattr(calling, "usable_cores", lambda: count)
-        jax.clear_caches()
-        return jax.jit(function)
+    def with_threads(count, function, *arrays):
+        monkeypatch.setattr(calling, "usable_cores", lambda: count * jax.local_device_count())
+        lowered = jax.jit(function).lower(*arrays)
+        assert f"options = dense<[{count}, 0]>" in lowered.as_text()
+        return lowered.compile()(*arrays)
 
-    together = with_cores(64, jax.vmap(gradients(dense)))(*arrays)
-    alone = with_cores(1, gradients(dense))(*nth(1, arrays))
+    together = with_threads(16, jax.vmap(gradients(dense)), *arrays)
+    alone = with_threads(1, gradients(dense), *nth(1, arrays))
     jax.tree.map(np.testing.assert_array_equal, nth(1, together), alone)
 
 

@@ -1,4 +1,4 @@
-// A call from XLA. Its C++ wrapper of this interface would triple the time that a build takes.
+// A call from XLA. Its C++ wrapper of this interface would add three seconds to each build.
 #pragma once
 
 #include <algorithm>
