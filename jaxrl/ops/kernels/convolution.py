@@ -36,7 +36,7 @@ def convolve(
 def is_native(layer: Layer, x: Array, kernel: Array) -> bool:
     size, width, channels, outputs = kernel.shape
     return (
-        primitives.takes(x, kernel, MOST_WEIGHTS)
+        primitives.suits(x, kernel, MOST_WEIGHTS)
         and (x.dtype, x.ndim) == (jnp.float32, 4)
         and layer.stride <= size == width
         and layer.padding in ("SAME", "VALID")

@@ -45,7 +45,7 @@ def dense(
 ) -> Float[Array, "*N O"]:
     """`activation(x @ weight.T + bias)`, with one of `ACTIVATIONS`. `x` may be booleans."""
     layer, most = Dense(activation), _MOST_ON_BITS if x.dtype == bool else _MOST_WEIGHTS
-    suits = x.dtype in (bool, jnp.float32) and primitives.takes(x, weight, most)
+    suits = x.dtype in (bool, jnp.float32) and primitives.suits(x, weight, most)
     if not (suits and calling.has_library(layer.library)):
         return layer.by_xla(x, weight, bias)
     y = primitives.apply(layer, x.reshape(-1, x.shape[-1]), weight, bias)

@@ -1,7 +1,6 @@
 """Gradient steps: over valid rows, in microbatches, summed over devices, clipped and applied."""
 
 import dataclasses
-import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -19,7 +18,7 @@ from jaxrl.core.config.parts import OptimizerConfig
 from jaxrl.core.errors import ConfigError
 from jaxrl.core.records import BY_ROW, Context, Metrics, Packed, Trajectory
 from jaxrl.networks import modes
-from jaxrl.ops.kernels.vectors import on_one_vector
+from jaxrl.ops.kernels import optimizers
 from jaxrl.ops.masking import masked, sum_devices
 from jaxrl.training.learning.actors import Actor
 from jaxrl.training.learning.minibatches import Minibatches
@@ -200,16 +199,14 @@ def descent(
     `every` if it takes only one in so many of those steps. `weight_decay` is decoupled, as AdamW's.
     If its weights are not the policy's, `part` is the name that `freeze` knows them by.
     """
-    clip, own = optax.clip_by_global_norm(config.max_grad_norm), context.optimizer
-    if isinstance(config.max_grad_norm, float) and config.max_grad_norm == math.inf:
-        clip = optax.identity()
+    own, eps, max_norm = context.optimizer, config.optimizer_eps, config.max_grad_norm
     if own is not None:
         if not isinstance(own, optax.GradientTransformation):
             raise ConfigError(
                 f"optimizer is {own!r}, but must be an Optax transformation, such as "
                 "optax.adam(1e-3); built-in optimisers are named in the config"
             )
-        optimizer = freezing(optax.chain(clip, own), config.freeze, part)
+        optimizer = freezing(optimizers.clipped(own, max_norm), config.freeze, part)
         return Descent(optimizer, context.axis_name, actor, together)
 
     def rate(count: int) -> float:
@@ -220,16 +217,13 @@ def descent(
         return config.learning_rate * (1 - progress)
 
     beta1: Any = np.float32(1) * config.adam_beta1  # so that 1 - beta1 rounds as a traced one does
-    if weight_decay is not None and config.optimizer == "adam":
-        step = optax.adamw(rate, beta1, eps=config.optimizer_eps, weight_decay=weight_decay)
-    elif config.optimizer != "rmsprop":
-        step = getattr(optax, config.optimizer)(rate, beta1, eps=config.optimizer_eps)
+    if config.optimizer == "adam":
+        optimizer = optimizers.adam(rate, beta1, eps, max_norm, weight_decay)
+    elif config.optimizer == "radam":
+        optimizer = optimizers.radam(rate, beta1, eps, max_norm)
     else:
         is_old = config.rmsprop_form == "tensorflow"
-        step = optax.rmsprop(
-            rate, 0.99, config.optimizer_eps, initial_scale=float(is_old), eps_in_sqrt=is_old
-        )
-    optimizer = on_one_vector(optax.chain(clip, step))
+        optimizer = optimizers.rmsprop(rate, eps, max_norm, as_tensorflow=is_old)
     return Descent(freezing(optimizer, config.freeze, part), context.axis_name, actor, together)
 
 

@@ -88,7 +88,8 @@ def permutations(key: PRNGKeyArray, count: int, size: int) -> Int[Array, "count 
         partner = jnp.where(x <= pivot, pivot - x, pivot + size - x)
         mixed = (jnp.maximum(x, partner) ^ salt) * jnp.uint32(0x9E3779B1)
         mixed = (mixed ^ (mixed >> 15)) * jnp.uint32(0x85EBCA77)
-        return jnp.where(mixed >> 31, partner, x), None
+        # Turned around, it is not written in place, which XLA's older emitters do without vectors.
+        return jnp.flip(jnp.where(mixed >> 31, partner, x), 1), None
 
     bits = jax.random.bits(key, (_SHUFFLE_ROUNDS, 2, count, 1), jnp.uint32)
     ordered = jnp.broadcast_to(jnp.arange(size, dtype=jnp.uint32), (count, size))

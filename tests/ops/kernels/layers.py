@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxrl.ops.kernels import optimizers
 from jaxrl.ops.kernels.convolution import convolve, is_native
 from jaxrl.ops.kernels.dense import ACTIVATIONS, dense
 from jaxrl.ops.kernels.images import Layer
@@ -122,7 +123,16 @@ def check(seed):
         np.testing.assert_allclose(found, exact, 0, 1e-4 * abs(exact).max(), err_msg=str(layer))
 
 
+def check_first_step():
+    """Adam's is the sign of the gradient. The largest array takes several threads."""
+    gradients = [np.float32(np.arange(size) % 2 - 0.5) for size in (1, 17, 150_001)]
+    adam = optimizers.adam(lambda _: 2.0, 0.9, 1e-12, 1.0)
+    changes, _ = jax.jit(lambda x: adam.update(x, adam.init(x)))(gradients)
+    np.testing.assert_allclose(np.concatenate(changes), -4 * np.concatenate(gradients), 1e-4)
+
+
 if __name__ == "__main__":
+    check_first_step()
     for seed in range(int(sys.argv[1])):
         check_dense(seed)
         if "dense" not in sys.argv:

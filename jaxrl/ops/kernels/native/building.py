@@ -19,10 +19,13 @@ from jaxrl.core.errors import one_line
 from jaxrl.core.machine import cache_folder
 
 # What XLA may call in each library, which is built from the `.cc` file of that name.
-CALLS = {"convolution": ("forward", "backward"), "dense": ("forward", "backward", "orthogonal")}
+CALLS = {
+    "convolution": ("forward", "backward"),
+    "dense": ("forward", "backward", "orthogonal", "descend"),
+}
 
 _HERE = Path(__file__).parent
-_FLAGS = ("-std=c++17", "-O3", "-ffp-contract=fast", "-fPIC")
+_FLAGS = ("-std=c++17", "-O3", "-ffp-contract=fast", "-fno-math-errno", "-fPIC")
 # For a compiler that is newer than the C++ library of the system, or of conda.
 _OWN_RUNTIME = ("-static-libstdc++", "-static-libgcc", "-Wl,--exclude-libs,ALL")
 

@@ -22,10 +22,31 @@ def has_library(name: str) -> bool:
     return forced.value == "auto" and is_for_cpu() and building.is_available(name)
 
 
-def call(library: str, name: str, options: tuple[int, ...], results: Any, *arrays: Array) -> Any:
+def takes(*arrays: Array) -> bool:
+    """What every native call asks of its arrays. An export's sizes may be symbols."""
+    has_sizes = all(isinstance(size, int) and size > 0 for x in arrays for size in x.shape)
+    return has_sizes and not any(axis for x in arrays for axis in jax.typeof(x).sharding.spec)
+
+
+def in_a_group(*arrays: Array) -> list[Array]:
+    """Each with a first axis of 1, and varying over the same axes of any `shard_map`.
+
+    That is what sums the gradient of shared weights over the devices.
+    """
+    axes = [jax.typeof(x).manual_axis_type.varying for x in arrays]
+    every = frozenset().union(*axes)
+    return [
+        lax.reshape(lax.pcast(x, tuple(every - own), to="varying"), (1, *x.shape))
+        for x, own in zip(arrays, axes, strict=True)
+    ]
+
+
+def call(
+    library: str, name: str, options: tuple[int, ...], results: Any, *arrays: Array, **more: Any
+) -> Any:
     threads = max(usable_cores() // jax.local_device_count(backend="cpu"), 1)
     likes = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in results]
-    function = jax.ffi.ffi_call(building.target(library, name), likes)
+    function = jax.ffi.ffi_call(building.target(library, name), likes, **more)
     return function(*arrays, options=np.array([threads, *options], np.int64))
 
 

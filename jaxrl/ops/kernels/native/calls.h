@@ -45,6 +45,7 @@ class Call {
 
   Array argument(Index i) const { return buffer(f_.args.args, f_.args.size, i); }
   Array result(Index i) const { return buffer(f_.rets.rets, f_.rets.size, i); }
+  Index results() const { return f_.rets.size; }
 
   Index option(Index i) const {
     require(f_.attrs.size == 1 && f_.attrs.types[0] == XLA_FFI_AttrType_ARRAY);

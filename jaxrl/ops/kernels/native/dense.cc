@@ -1,7 +1,10 @@
-// The calls of a dense layer. Its passes have one option, which is its activation.
+// The calls that train dense layers. A layer's passes have one option, which is its activation.
 #include "dense.h"
 
+#include <vector>
+
 #include "calls.h"
+#include "moments.h"
 #include "orthogonal.h"
 
 namespace {
@@ -99,8 +102,54 @@ void orthogonal(Call call) {
   }
 }
 
+// Its results take the places of all arguments but the first, which is a `Rule`. They are one or
+// two moments, whose count is the option, and then the gradients that each moment has end to end.
+void descend(Call call) {
+  constexpr Index kMostInPiece = 1 << 14, kProductsAsSlow = 64;  // as the step of one weight
+  const Index moments = call.option(0);
+  require(moments == 1 || moments == 2);
+  const Array rule = call.argument(0), mean = call.result(0), square = call.result(moments - 1);
+  const Index groups = rule[0];
+  rule.expect({groups, sizeof(Rule) / 4});
+
+  struct Piece {
+    Index result, first, count, place;
+    float squares;
+  };
+  std::vector<Piece> pieces;
+  Index size = 0;
+  for (Index i = moments; i < call.results(); ++i) {
+    const Index count = call.result(i)[1];
+    call.result(i).expect({groups, count});
+    for (Index first = 0; first < count; first += kMostInPiece) {
+      pieces.push_back({i, first, std::min(kMostInPiece, count - first), size + first, 0.f});
+    }
+    size += count;
+  }
+  mean.expect({groups, size}), square.expect({groups, size});
+
+  const Index tasks = pieces.size(), threads = call.threads(tasks, size * kProductsAsSlow);
+  for (Index g = 0; g < groups; ++g) {
+    const Rule& r = *reinterpret_cast<Rule*>(rule.group(g));
+    auto gradient = [&](Piece p) { return call.result(p.result).group(g) + p.first; };
+    double squares = 0;
+    if (r.max_norm < INFINITY) {
+      call.share(threads, tasks, [&](Index i, Index) {
+        pieces[i].squares = sum_of_squares(pieces[i].count, gradient(pieces[i]));
+      });
+      for (const Piece& p : pieces) squares += p.squares;
+    }
+    call.share(threads, tasks, [&](Index i, Index) {
+      const Piece p = pieces[i];
+      r.step(p.count, std::sqrt(squares), gradient(p),
+             moments == 2 ? mean.group(g) + p.place : nullptr, square.group(g) + p.place);
+    });
+  }
+}
+
 }  // namespace
 
 EXPORT(jaxrl_dense_forward, forward)
 EXPORT(jaxrl_dense_backward, backward)
 EXPORT(jaxrl_dense_orthogonal, orthogonal)
+EXPORT(jaxrl_dense_descend, descend)

@@ -12,7 +12,7 @@ from jax import lax
 from jax.interpreters import ad
 from jaxtyping import Array
 
-from jaxrl.ops.kernels.native.calling import call, define
+from jaxrl.ops.kernels.native.calling import call, define, in_a_group, takes
 
 _IS_WEIGHT = (False, True, True)  # of x, kernel and bias
 
@@ -34,26 +34,13 @@ class Layer(Protocol):
         """The first result, of one group."""
 
 
-def takes(x: Array, kernel: Array, most_weights: int) -> bool:
-    """What every native layer asks of its arrays. An export's sizes may be symbols."""
-    has_sizes = all(isinstance(size, int) and size > 0 for size in (*x.shape, *kernel.shape))
-    is_whole = not any(axis for each in (x, kernel) for axis in jax.typeof(each).sharding.spec)
-    return has_sizes and is_whole and kernel.dtype == jnp.float32 and kernel.size <= most_weights
+def suits(x: Array, kernel: Array, most_weights: int) -> bool:
+    return takes(x, kernel) and kernel.dtype == jnp.float32 and kernel.size <= most_weights
 
 
 def apply(layer: Layer, *arrays: Array) -> Array:
     """Of `x`, `kernel` and `bias`."""
-    in_a_group = (lax.reshape(x, (1, *x.shape)) for x in _varying_alike(arrays))
-    return lax.squeeze(_forward.bind(*in_a_group, layer=layer)[0], (0,))
-
-
-def _varying_alike(arrays: tuple[Array, ...]) -> list[Array]:
-    """Under `shard_map`, this is what sums the gradient of shared weights over the devices."""
-    axes = [jax.typeof(x).manual_axis_type.varying for x in arrays]
-    every = frozenset().union(*axes)
-    return [
-        lax.pcast(x, tuple(every - own), to="varying") for x, own in zip(arrays, axes, strict=True)
-    ]
+    return lax.squeeze(_forward.bind(*in_a_group(*arrays), layer=layer)[0], (0,))
 
 
 def _forward_shapes(x: Any, kernel: Any, bias: Any, *, layer: Layer) -> list[Any]:
