@@ -22,6 +22,11 @@ from jaxrl.ops.kernels.plugins import will_use_accelerator
 # to another thread takes longer than doing it.
 _SMALL_LAYER = 2**21
 
+# XLA's older emitters compile a second sooner, in half the memory. Their kernels can be a fifth
+# slower, which up to so many steps and gradient steps costs less than that second.
+_SHORT_RUN = (1_000_000, 25_000)
+_OLDER_EMITTERS = {"xla_cpu_use_fusion_emitters": "false"} if jax.__version_info__ < (0, 11) else {}
+
 _MOST_DEVICES = 256
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
@@ -37,10 +42,10 @@ applied = os.environ.pop(_TUNED, None)  # what this one has been tuned for
 def tune_cpu(config: RunConfig | ConfigSource, *, num_runs: int = 1) -> None:
     """Make JAX's CPU backend fast for `config`, as `jaxrl train` does. Call it before using JAX.
 
-    It allows 512-bit vectors, keeps a small network on one thread, and makes as many CPU devices
-    as `config.num_devices` asks for. With `num_runs`, it makes one per core for `map_runs`. For
-    a host environment, it has the C library keep freed memory for the next update, and on several
-    hosts it has Linux schedule the process as a batch job.
+    It allows 512-bit vectors, keeps a small network on one thread, has a short run of one compile
+    sooner, and makes as many CPU devices as `config.num_devices` asks for. With `num_runs`, it
+    makes one per core for `map_runs`. For a host environment, it has the C library keep freed
+    memory for the next update, and on several hosts it has Linux schedule a batch job.
     It lasts for the whole process, and leaves alone whatever you have set yourself. Where JAX
     will train on a GPU or a TPU, it does nothing.
     """
@@ -68,9 +73,12 @@ def try_to_tune(settings: RunConfig, num_runs: int) -> dict[str, str]:
     # With one thread, a host environment's actor would wait for the learner.
     is_small &= not (settings.policy_lag and is_on_host(settings.env))
 
+    ours = {"xla_cpu_prefer_vector_width": "512"}
+    ours |= _OLDER_EMITTERS if is_small and _is_short(settings) else {}
+
     plan, flags, wanted = f"{num_devices} {is_small}", os.environ.get("XLA_FLAGS", ""), {}
-    if "xla_cpu_prefer_vector_width" not in flags:
-        wanted["XLA_FLAGS"] = f"{flags} --xla_cpu_prefer_vector_width=512".strip()
+    if added := [f"--{name}={value}" for name, value in ours.items() if name not in flags]:
+        wanted["XLA_FLAGS"] = " ".join([flags, *added]).strip()
     if is_small and "PJRT_NPROC" not in os.environ:
         wanted["PJRT_NPROC"] = "1"
     has_count = "platform_device_count" in flags or jax.config.values["jax_num_cpu_devices"] > 0
@@ -93,6 +101,13 @@ def try_to_tune(settings: RunConfig, num_runs: int) -> dict[str, str]:
 def widest_layer(config: RunConfig) -> int:
     names = ("hidden_sizes", "critic_sizes", "head_sizes")
     return max((size for name in names for size in getattr(config, name, ())), default=1)
+
+
+def _is_short(config: RunConfig) -> bool:
+    """And on one of gymnax's tasks with a few numbers, whose steps cost next to nothing."""
+    is_tiny = ":" not in config.env and not config.env.endswith("-MinAtar")
+    counts = (config.total_steps, config.num_gradient_steps)
+    return is_tiny and all(x <= most for x, most in zip(counts, _SHORT_RUN, strict=True))
 
 
 def _wake_without_preempting() -> None:

@@ -26,33 +26,6 @@ INLINED Floats quick_tanh(Floats x) {
   return clamped(x * (p * s + 1.f) / (q * s + 1.f), 1.f);
 }
 
-struct Matrix {
-  float* data;
-  Index step;  // between rows
-  float* operator[](Index row) const { return data + row * step; }
-};
-
-// `to = fromᵀ`, for a `from` of these sizes.
-inline void transpose(Index rows, Index columns, Matrix from, Matrix to) {
-  typedef float Four __attribute__((vector_size(16), aligned(4), may_alias));
-  const Index whole_rows = rows / 4 * 4, whole_columns = columns / 4 * 4;
-  for (Index j = 0; j < whole_columns; j += 4) {
-    for (Index i = 0; i < whole_rows; i += 4) {
-      Four v[4];
-      UNROLLED for (int k = 0; k < 4; ++k) v[k] = *reinterpret_cast<Four*>(from[i + k] + j);
-      UNROLLED for (int round = 0; round < 2; ++round) {  // of interleaving the two halves
-        const Four a = v[0], b = v[1], c = v[2], d = v[3];
-        v[0] = Four{a[0], c[0], a[1], c[1]}, v[1] = Four{a[2], c[2], a[3], c[3]};
-        v[2] = Four{b[0], d[0], b[1], d[1]}, v[3] = Four{b[2], d[2], b[3], d[3]};
-      }
-      UNROLLED for (int k = 0; k < 4; ++k) *reinterpret_cast<Four*>(to[j + k] + i) = v[k];
-    }
-  }
-  for (Index i = whole_columns < columns ? 0 : whole_rows; i < rows; ++i) {
-    for (Index j = i < whole_rows ? whole_columns : 0; j < columns; ++j) to[j][i] = from[i][j];
-  }
-}
-
 inline void copy(Index rows, Index columns, Matrix from, Matrix to) {
   for (Index i = 0; i < rows; ++i) std::memcpy(to[i], from[i], 4 * columns);
 }

@@ -24,16 +24,12 @@ struct Tiles {
 // Weights are made ready in slices, which threads can share. There is one for every 16 outputs.
 // This writes one slice of the kernel as [outputs, size, span], padded with zeros.
 inline void turn(const Filter& f, const float* kernel, Index slice, float* turned) {
-  const Index length = f.size * f.channels, span = f.span();
+  const Index length = f.size * f.channels, span = f.span(), first = slice * kWidest;
   for (Index row = 0; row < f.size; ++row) {
-    for (Index first = 0; first < span; first += kWidest) {
-      for (Index o = slice * kWidest; o < (slice + 1) * kWidest; ++o) {
-        for (Index i = first; i < first + kWidest; ++i) {
-          const float weight = i < length ? kernel[(row * length + i) * f.outputs + o] : 0;
-          turned[(o * f.size + row) * span + i] = weight;
-        }
-      }
-    }
+    const Matrix from{const_cast<float*>(kernel) + row * length * f.outputs + first, f.outputs};
+    const Matrix to{turned + (first * f.size + row) * span, f.size * span};
+    transpose(length, kWidest, from, to);
+    for (Index o = 0; o < kWidest; ++o) std::fill(to[o] + length, to[o] + span, 0.f);
   }
 }
 
