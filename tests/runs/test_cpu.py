@@ -1,11 +1,15 @@
 import sys
 
+import jax
 import pytest
 
 import jaxrl
 from tests.helpers import KEY, python
 
 pytestmark = pytest.mark.optimized
+
+WIDE = "--xla_cpu_prefer_vector_width=512"
+OLDER = " --xla_cpu_use_fusion_emitters=false" * (jax.__version_info__ < (0, 11))
 
 REPORT = """
 import os, jax, jaxrl
@@ -19,21 +23,22 @@ print(len(jax.devices()), os.environ.get("PJRT_NPROC"), os.environ["XLA_FLAGS"])
 @pytest.mark.parametrize(
     ("call", "expected"),
     [
-        ("jaxrl.tune_cpu('ppo/cartpole')", "1 1 --xla_cpu_prefer_vector_width=512"),
-        ("jaxrl.tune_cpu({'algorithm': 'ppo', 'critic_sizes': [512]})", "1 None --xla"),
+        ("jaxrl.tune_cpu('ppo/cartpole')", f"1 1 {WIDE}{OLDER}\n"),
+        ("jaxrl.tune_cpu({'algorithm': 'a2c', 'total_steps': 10**7})", f"1 1 {WIDE}\n"),
+        ("jaxrl.tune_cpu({'algorithm': 'ppo', 'critic_sizes': [512]})", f"1 None {WIDE}\n"),
         ("jaxrl.tune_cpu({'algorithm': 'a2c', 'num_devices': 4})", "4 1 --xla"),
         (
             "os.cpu_count = lambda: 3; os.sched_getaffinity = lambda _: range(3); "
             "jaxrl.tune_cpu('ppo/breakout', num_runs=16)",
-            "3 1 --xla",
+            f"3 1 {WIDE}\n",
         ),
         (
             "os.environ.update(PJRT_NPROC='5', XLA_FLAGS='--xla_cpu_prefer_vector_width=128'); "
             "jaxrl.tune_cpu('ppo/cartpole')",
-            "1 5 --xla_cpu_prefer_vector_width=128\n",
+            f"1 5 --xla_cpu_prefer_vector_width=128{OLDER}\n",
         ),
     ],
-    ids=["small", "wide critic", "devices", "many runs", "the user's own"],
+    ids=["small", "long", "wide critic", "devices", "many runs", "the user's own"],
 )
 def test_tuning_fits_the_run_and_can_be_repeated(call, expected):
     done = python("-c", REPORT.format(call, call))

@@ -81,8 +81,5 @@ def _plain(kernel: Array) -> Callable[[Array], Array]:
 def _for_cpu(kernel: Array) -> Callable[[Array], Array]:
     """A kernel that is too large for one native layer is taken as one layer for each gate."""
     kernels = jnp.stack(jnp.split(kernel, 1 if kernel.size <= MOST_WEIGHTS else 4, -1))
-    each, no_bias = jax.vmap(partial(convolve, _LAYER)), jnp.zeros_like(kernels[:, 0, 0, 0])
-    # The gradient of a stack is a plain sum, and that of a broadcast a far slower reduction.
-    return lambda x: jnp.concatenate(
-        list(each(jnp.stack([x] * len(kernels)), kernels, no_bias)), -1
-    )
+    each = jax.vmap(partial(convolve, _LAYER), (None, 0, None))
+    return lambda x: jnp.concatenate(each(x, kernels, jnp.zeros_like(kernels[0, 0, 0, 0])), -1)

@@ -1,7 +1,7 @@
 """The built-in optimisers, each after clipping the gradient's norm.
 
 On one flat vector an optimiser takes a few operations, and on a tree several for each layer. On a
-CPU, Adam and RMSProp are one native call, which neither joins the arrays nor passes over them twice.
+CPU, Adam and RMSProp are one native call, which joins no arrays and updates its moments in place.
 """
 
 import itertools
@@ -108,7 +108,7 @@ def _by_writing(parts: list[Array]) -> Array:
 def _natively(
     inner: Optimizer, rule: Callable[[Array], _Rule], shrinking: Rate | None = None
 ) -> Optimizer:
-    """`on_one_vector(inner)`, in whose state the vectors are moments and the scalars count steps."""
+    """`on_one_vector(inner)`. In its state, vectors are moments and scalars count the steps."""
     plain = on_one_vector(inner)
 
     def update(gradients: PyTree, state: Any, weights: PyTree = None) -> tuple[PyTree, Any]:

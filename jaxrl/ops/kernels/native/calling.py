@@ -16,6 +16,9 @@ from jaxrl.core.machine import usable_cores
 from jaxrl.ops.kernels.forms import forced, is_for_cpu
 from jaxrl.ops.kernels.native import building
 
+# XLA works out a broadcast's operand again for each copy, and is slow to sum its gradient.
+_MOST_STACKED = 4
+
 
 def has_library(name: str) -> bool:
     """A machine that trains on an accelerator never compiles it."""
@@ -94,6 +97,8 @@ def _batched(primitive: Primitive, weights: Any, arrays: Any, axes: Any, **param
     def fold(x: Array, axis: int | None, weight: bool) -> Array:
         if shares and weight:
             return x
+        if axis is None and count <= _MOST_STACKED:
+            x, axis = jnp.stack([x] * count), 0
         return lax.collapse(jnp.moveaxis(batching.bdim_at_front(x, axis, count), 0, at), at, at + 2)
 
     results = primitive.bind(*map(fold, arrays, axes, is_weight), **params)
