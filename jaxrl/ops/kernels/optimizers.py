@@ -14,11 +14,11 @@ import jax.numpy as jnp
 import optax
 from jax import lax
 from jaxtyping import Array, PyTree
+from optax import GradientTransformation as Optimizer
 
 from jaxrl.ops.kernels.forms import by_platform
 from jaxrl.ops.kernels.native import calling
 
-Optimizer = optax.GradientTransformation
 Rate = Callable[[Any], Any]  # from the count of earlier steps
 
 _ADAM_BETA2, _RMSPROP_DECAY = 0.999, 0.99
@@ -131,9 +131,8 @@ def _natively(
 
 
 def _descend_natively(numbers: Array, *arrays: Array, moments: int) -> list[Array]:
-    over = {1 + i: i for i in range(len(arrays))}
-    arguments = ((moments,), arrays, numbers, *arrays)
-    return calling.call("dense", "descend", *arguments, input_output_aliases=over)
+    in_place = {"input_output_aliases": {1 + i: i for i in range(len(arrays))}}
+    return calling.call("dense", "descend", (moments,), arrays, numbers, *arrays, **in_place)
 
 
 def _descend_plainly(numbers: Array, *arrays: Array, moments: int) -> list[Array]:
