@@ -61,7 +61,7 @@ def repeat_if(needed: Bool[Array, ""], count: int, step: Any, start: PyTree) -> 
     )
 
 
-def apart(step: Callable[[PyTree], PyTree], start: PyTree, unknown: Array) -> PyTree:
+def in_order(step: Callable[[PyTree], PyTree], start: PyTree, unknown: Array) -> PyTree:
     """`step(start)`. On tiny arrays, a CPU takes it as a loop of one pass.
 
     XLA runs a body of only tiny arrays in order, and shares any other among its threads, which

@@ -18,7 +18,7 @@ from jaxrl.envs.moving import moved
 from jaxrl.feeds.feed import ActorStates, Tally
 from jaxrl.ops.kernels import loops
 from jaxrl.ops.kernels.forms import by_platform
-from jaxrl.ops.kernels.sparse import apart
+from jaxrl.ops.kernels.sparse import in_order
 from jaxrl.training.learning.actors import Actor
 from jaxrl.training.runners.streams import ACT, START, STEP, Origin, key_at
 
@@ -187,7 +187,7 @@ def _play(
             keys = key_at(inputs.origin, STEP, actors.number, position)
             return env.step(now[0], now[1].last, env_action, keys, drawn)
 
-        env_state, after = apart(step_env, (actors.env_state, actors.timestep), position)
+        env_state, after = in_order(step_env, (actors.env_state, actors.timestep), position)
         after = interrupted(actor, carry, after)
         actors = actors._replace(env_state=env_state, timestep=after, carry=carry)
         return actors, (choice, after._replace(observation=None))

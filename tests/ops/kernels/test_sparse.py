@@ -61,8 +61,8 @@ def test_a_mapped_run_repeats_only_if_it_needs_to_itself(both_forms):
 
 @pytest.mark.parametrize("unknown", [0, 1, 2, 2**32 - 1])
 @pytest.mark.parametrize("size", [128, 129])
-def test_a_step_apart_is_taken_once_and_only_a_tiny_one_is_a_loop(unknown, size):
-    step = jax.jit(jax.vmap(lambda x, unknown: sparse.apart(lambda x: x + 1, x, unknown)))
+def test_a_step_in_order_is_taken_once_and_only_a_tiny_one_is_a_loop(unknown, size):
+    step = jax.jit(jax.vmap(lambda x, unknown: sparse.in_order(lambda x: x + 1, x, unknown)))
     arguments = (np.zeros((2, size), "f"), np.uint32([unknown, 6]))
     assert (step(*arguments) == 1).all()
     assert ("stablehlo.while" in step.lower(*arguments).as_text()) == (size == 128)
