@@ -4,7 +4,6 @@ On one flat vector an optimiser takes a few operations, and on a tree several fo
 CPU, Adam and RMSProp are one native call, which joins no arrays and updates its moments in place.
 """
 
-import itertools
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -16,15 +15,11 @@ from jax import lax
 from jaxtyping import Array, PyTree
 from optax import GradientTransformation as Optimizer
 
-from jaxrl.ops.kernels.forms import by_platform
 from jaxrl.ops.kernels.native import calling
 
 Rate = Callable[[Any], Any]  # from the count of earlier steps
 
 _ADAM_BETA2, _RMSPROP_DECAY = 0.999, 0.99
-
-# XLA's CPU backend joins so few arrays a number at a time, which with so many numbers is slow.
-_FEW_ARRAYS, _MANY_NUMBERS = 8, 2**15
 
 
 class _Rule(NamedTuple):
@@ -62,7 +57,7 @@ def adam(rate: Rate, beta1: Any, eps: Any, max_norm: Any, weight_decay: Any = No
 
 
 def radam(rate: Rate, beta1: Any, eps: Any, max_norm: Any) -> Optimizer:
-    return on_one_vector(clipped(optax.radam(rate, beta1, _ADAM_BETA2, eps), max_norm))
+    return optax.flatten(clipped(optax.radam(rate, beta1, _ADAM_BETA2, eps), max_norm))
 
 
 def rmsprop(rate: Rate, eps: Any, max_norm: Any, *, as_tensorflow: bool) -> Optimizer:
@@ -76,40 +71,11 @@ def rmsprop(rate: Rate, eps: Any, max_norm: Any, *, as_tensorflow: bool) -> Opti
     return _natively(clipped(plain, max_norm), rule)
 
 
-def on_one_vector(inner: Optimizer) -> Optimizer:
-    """`optax.flatten`, with the same state."""
-
-    def update(gradients: PyTree, state: Any, weights: PyTree = None) -> tuple[PyTree, Any]:
-        flat, state = inner.update(_joined(gradients), state, _joined(weights))
-        leaves, structure = jax.tree.flatten(gradients)
-        parts = lax.split(flat, [x.size for x in leaves])
-        changes = map(jnp.reshape, parts, map(jnp.shape, leaves))
-        return jax.tree.unflatten(structure, changes), state
-
-    return Optimizer(lambda weights: inner.init(_joined(weights)), update)
-
-
-def _joined(tree: PyTree) -> Array | None:
-    if not (parts := [jnp.ravel(x) for x in jax.tree.leaves(tree)]):
-        return None
-    if len(parts) > _FEW_ARRAYS or sum(map(len, parts)) < _MANY_NUMBERS:
-        return jnp.concatenate(parts)
-    return by_platform(jnp.concatenate, parts, cpu=_by_writing)
-
-
-def _by_writing(parts: list[Array]) -> Array:
-    *starts, size = itertools.accumulate(map(len, parts), initial=0)
-    whole = lax.iota(jnp.result_type(*parts), size)  # Over a constant, XLA would pad as slowly.
-    for start, part in zip(starts, parts, strict=True):
-        whole = lax.dynamic_update_slice(whole, part.astype(whole.dtype), (start,))
-    return whole
-
-
 def _natively(
     inner: Optimizer, rule: Callable[[Array], _Rule], shrinking: Rate | None = None
 ) -> Optimizer:
-    """`on_one_vector(inner)`. In its state, vectors are moments and scalars count the steps."""
-    plain = on_one_vector(inner)
+    """`optax.flatten(inner)`. In its state, vectors are moments and scalars count the steps."""
+    plain = optax.flatten(inner)
 
     def update(gradients: PyTree, state: Any, weights: PyTree = None) -> tuple[PyTree, Any]:
         (leaves, structure), held = jax.tree.flatten(gradients), jax.tree.leaves(state)

@@ -15,6 +15,7 @@ from jaxtyping import Array, Bool, Int, PRNGKeyArray, PyTree
 from jaxrl.core.config.parts import MinibatchConfig
 from jaxrl.core.records import BY_ROW, Trajectory
 from jaxrl.ops.kernels import loops
+from jaxrl.ops.kernels.forms import by_platform
 from jaxrl.ops.kernels.gathers import take_rows
 from jaxrl.ops.masking import masked
 from jaxrl.training.learning.actors import Actor
@@ -88,8 +89,9 @@ def permutations(key: PRNGKeyArray, count: int, size: int) -> Int[Array, "count 
         partner = jnp.where(x <= pivot, pivot - x, pivot + size - x)
         mixed = (jnp.maximum(x, partner) ^ salt) * jnp.uint32(0x9E3779B1)
         mixed = (mixed ^ (mixed >> 15)) * jnp.uint32(0x85EBCA77)
-        # Turned around, it is not written in place, which XLA's older emitters do without vectors.
-        return jnp.flip(jnp.where(mixed >> 31, partner, x), 1), None
+        x = jnp.where(mixed >> 31, partner, x)
+        # XLA's older emitters use no vectors to write in place. An even number of flips cancels.
+        return by_platform(lambda x: x, x, cpu=jnp.fliplr), None
 
     bits = jax.random.bits(key, (_SHUFFLE_ROUNDS, 2, count, 1), jnp.uint32)
     ordered = jnp.broadcast_to(jnp.arange(size, dtype=jnp.uint32), (count, size))

@@ -58,13 +58,6 @@ def assert_same(ours, theirs):
     jax.tree.map(lambda *x: np.testing.assert_allclose(*x, 1e-4, 1e-6, strict=True), ours, theirs)
 
 
-@pytest.mark.parametrize("width", [3, 200], ids=["joined", "written"])
-def test_on_one_vector_steps_as_optaxs_flatten_does(width):
-    inner = optax.chain(optax.clip_by_global_norm(1), optax.adamw(0.1, weight_decay=0.5))
-    both = (optimizers.on_one_vector(inner), optax.flatten(inner))
-    assert_same(*(stepping(x, drawn(width))(drawn(width, 1)) for x in both))
-
-
 @pytest.mark.parametrize("kind", KINDS)
 def test_each_is_optaxs_own_natively_and_in_an_export(kind):
     weights, gradients = drawn(3), drawn(3, 4)
