@@ -24,7 +24,7 @@ _SMALL_LAYER = 2**21
 
 # XLA's older emitters compile a second sooner, in half the memory. Their kernels can be a fifth
 # slower, which up to so many steps and gradient steps costs less than that second.
-_SHORT_RUN = (1_000_000, 25_000)
+_FEW_STEPS, _FEW_GRADIENT_STEPS = 1_000_000, 25_000
 _OLDER_EMITTERS = {"xla_cpu_use_fusion_emitters": "false"} if jax.__version_info__ < (0, 11) else {}
 
 _MOST_DEVICES = 256
@@ -42,10 +42,11 @@ applied = os.environ.pop(_TUNED, None)  # what this one has been tuned for
 def tune_cpu(config: RunConfig | ConfigSource, *, num_runs: int = 1) -> None:
     """Make JAX's CPU backend fast for `config`, as `jaxrl train` does. Call it before using JAX.
 
-    It allows 512-bit vectors, keeps a small network on one thread, has a short run of one compile
-    sooner, and makes as many CPU devices as `config.num_devices` asks for. With `num_runs`, it
-    makes one per core for `map_runs`. For a host environment, it has the C library keep freed
-    memory for the next update, and on several hosts it has Linux schedule a batch job.
+    It allows 512-bit vectors, keeps a small network on one thread, and makes as many CPU devices
+    as `config.num_devices` asks for. With `num_runs`, it makes one per core for `map_runs`. For
+    a host environment, it has the C library keep freed memory for the next update, and on several
+    hosts it has Linux schedule the process as a batch job. With jax 0.10, a short run of a small
+    network also compiles sooner.
     It lasts for the whole process, and leaves alone whatever you have set yourself. Where JAX
     will train on a GPU or a TPU, it does nothing.
     """
@@ -106,8 +107,8 @@ def widest_layer(config: RunConfig) -> int:
 def _is_short(config: RunConfig) -> bool:
     """And on one of gymnax's tasks with a few numbers, whose steps cost next to nothing."""
     is_tiny = ":" not in config.env and not config.env.endswith("-MinAtar")
-    counts = (config.total_steps, config.num_gradient_steps)
-    return is_tiny and all(x <= most for x, most in zip(counts, _SHORT_RUN, strict=True))
+    has_few_steps = config.total_steps <= _FEW_STEPS
+    return is_tiny and has_few_steps and config.num_gradient_steps <= _FEW_GRADIENT_STEPS
 
 
 def _wake_without_preempting() -> None:

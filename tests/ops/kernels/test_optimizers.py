@@ -8,6 +8,7 @@ import pytest
 
 from jaxrl.ops.kernels import optimizers
 from jaxrl.ops.kernels.native import building
+from tests.helpers import assert_same, member
 
 
 def rate(count):
@@ -54,7 +55,7 @@ def reference(kind, max_norm):
     return optax.flatten(optax.chain(optax.clip_by_global_norm(max_norm), KINDS[kind][1]))
 
 
-def assert_same(ours, theirs):
+def assert_agrees(ours, theirs):
     jax.tree.map(lambda *x: np.testing.assert_allclose(*x, 1e-4, 1e-6, strict=True), ours, theirs)
 
 
@@ -66,20 +67,16 @@ def test_each_is_optaxs_own_natively_and_in_an_export(kind):
     ours = stepping(KINDS[kind][0](limit), weights)
     assert "jaxrl_dense_descend" in ours.lower(gradients).as_text()
     wanted = stepping(reference(kind, limit), weights)(gradients)
-    assert_same(ours(gradients), wanted)
-    assert_same(jax.export.export(ours)(gradients).call(gradients), wanted)
+    assert_agrees(ours(gradients), wanted)
+    assert_agrees(jax.export.export(ours)(gradients).call(gradients), wanted)
 
 
 @pytest.mark.parametrize("limit", [math.inf, 50.0])
 def test_mapped_runs_of_many_weights_each_have_the_bits_of_one_alone(limit):
     weights, gradients = drawn(401), drawn(401, 2, 3)
-    ours, second = (
-        stepping(KINDS["adam"][0](limit), weights),
-        {n: x[1] for n, x in gradients.items()},
-    )
-    assert_same(ours(second), stepping(reference("adam", limit), weights)(second))
-    mapped = jax.vmap(ours)(gradients)
-    jax.tree.map(lambda x, y: np.testing.assert_array_equal(x[1], y), mapped, ours(second))
+    ours, second = stepping(KINDS["adam"][0](limit), weights), member(gradients, 1)
+    assert_agrees(ours(second), stepping(reference("adam", limit), weights)(second))
+    assert_same(member(jax.vmap(ours)(gradients), 1), ours(second))
 
 
 def test_a_step_can_be_differentiated():
@@ -89,13 +86,13 @@ def test_a_step_can_be_differentiated():
 
         return jax.jit(jax.grad(size, (0, 1)))(3.5, drawn(3, 4))
 
-    assert_same(slope(KINDS["adam"][0]), slope(lambda limit: reference("adam", limit)))
+    assert_agrees(slope(KINDS["adam"][0]), slope(lambda limit: reference("adam", limit)))
 
 
 def test_a_step_leaves_its_arguments_as_they_were():
     optimizer, gradients = KINDS["adam"][0](1.0), jax.device_put(drawn(3))
     optimizer.update(gradients, state := optimizer.init(gradients))
-    assert_same((gradients, state), (drawn(3), optimizer.init(gradients)))
+    assert_agrees((gradients, state), (drawn(3), optimizer.init(gradients)))
 
 
 def test_a_gradient_that_is_not_finite_spoils_the_step():
